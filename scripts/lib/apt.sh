@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 # Packages of any Debian suite, through a private apt state that leaves the
-# machine's own alone.  APT_ARCH selects the architecture, APT_TYPE=deb-src
-# the source packages.  Needs common.sh.
+# machine's own alone.  APT_ARCH selects the architecture.  Needs common.sh.
 
 debian_mirror() {
 	local uri
@@ -24,7 +23,7 @@ debian_codename() {
 }
 
 suite_state() {
-	echo "$CACHE/apt/$1-${APT_ARCH:-amd64}-${APT_TYPE:-deb}"
+	echo "$CACHE/apt/$1-${APT_ARCH:-amd64}"
 }
 
 suite_run() {
@@ -48,7 +47,7 @@ suite_update() {
 	need_packages debian-archive-keyring
 	mirror=${LAB_MIRROR:-$(debian_mirror)} || exit
 	mkdir -p "$state/lists/partial"
-	echo "${APT_TYPE:-deb} [signed-by=$key] $mirror $1 main" >"$state/sources.list"
+	echo "deb [signed-by=$key] $mirror $1 main" >"$state/sources.list"
 	if (step "reading the package list of $1" suite_run "$1" apt-get update --error-on=any); then
 		touch "$state/updated"
 	elif [ -e "$state/updated" ]; then

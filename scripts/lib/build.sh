@@ -9,7 +9,7 @@ PERF_PACKAGES=(libdw-dev liblzma-dev libslang2-dev libtraceevent-dev libunwind-d
 	pkg-config python3-dev python3-setuptools zlib1g-dev)
 read -ra PERF_FLAGS <<<"LIBUNWIND=1 NO_LIBBPF=1 BUILD_BPF_SKEL=0 NO_JEVENTS=1 NO_LIBLLVM=1 \
 	NO_JVMTI=1 NO_LIBPFM4=1 NO_CAPSTONE=1 NO_SHELLCHECK=1 NO_RUST=1 NO_LIBNUMA=1 NO_SDT=1 \
-	NO_BABELTRACE2=1 NO_DEBUGINFOD=1 PYTHON=/usr/bin/python3 \
+	NO_BABELTRACE2=1 NO_LIBDEBUGINFOD=1 PYTHON=/usr/bin/python3 \
 	PYTHON_CONFIG=/usr/bin/python3-config ${LAB_PERF_FLAGS:-}"
 
 # sources PATHSPEC...: changes whenever one of these files of the tree does.
@@ -111,4 +111,33 @@ build_perf() {
 		echo "${PERF_FLAGS[@]}"
 	} | sha256sum)
 	locked build-perf snapshot perf "$stamp" compile_perf
+}
+
+# install_selftests BUILD DIR PROGRAM...: these programs of the kvm collection alone.
+install_selftests() {
+	local build=$1 dir=$2
+	shift 2
+
+	need_packages uuid-dev
+	mkdir -p "$build"
+	MAKEFLAGS='' make -C "$TREE" O="$build" -j"$JOBS" headers &&
+		MAKEFLAGS='' make -C "$TREE/tools/testing/selftests" O="$build" -j"$JOBS" \
+			CC="ccache gcc" TARGETS=kvm FORCE_TARGETS=1 TEST_GEN_PROGS_x86="$*" \
+			TEST_PROGS_x86= TEST_GEN_PROGS_EXTENDED_x86= KSFT_INSTALL_PATH="$dir" install
+}
+
+compile_selftests() {
+	local programs
+
+	mapfile -t programs < <(git -C "$TREE" diff --name-only --diff-filter=A \
+		--relative=tools/testing/selftests/kvm/ base | sed -nE 's,^((x86/)?[^/]*_test)\.c$,\1,p')
+	((${#programs[@]})) || die "the series adds no selftest"
+	step "building the selftests" install_selftests "$CACHE/build/selftests" "$1" "${programs[@]}"
+}
+
+build_selftests() {
+	local stamp
+
+	stamp=$(sources tools/{testing/selftests,include,arch} include/uapi arch/x86/include/uapi | sha256sum)
+	locked build-selftests snapshot selftests "$stamp" compile_selftests
 }

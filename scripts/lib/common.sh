@@ -36,7 +36,7 @@ locked() {
 # step TITLE CMD...: run a long command with its output in a log.  Shows the
 # log's last line now and then, and its end if the command fails.
 step() {
-	local title=$1 log start=$SECONDS ticker status=0
+	local title=$1 log start=$SECONDS ticker ticks=0 status=0
 	shift
 	mkdir -p "$CACHE/log"
 	log=$CACHE/log/${title//[^[:alnum:]]/-}.log
