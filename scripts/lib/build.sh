@@ -3,6 +3,7 @@
 # Builds of the work tree.  Each ends by publishing a snapshot under
 # $CACHE/out, which is all that a run uses.  Needs common.sh.
 
+BUILD=$CACHE/build
 OUT=$CACHE/out
 KERNEL_PACKAGES=(build-essential bc bison ccache flex git libelf-dev libssl-dev lz4 rsync)
 PERF_PACKAGES=(libdw-dev liblzma-dev libslang2-dev libtraceevent-dev libunwind-dev libzstd-dev
@@ -11,6 +12,18 @@ read -ra PERF_FLAGS <<<"LIBUNWIND=1 NO_LIBBPF=1 BUILD_BPF_SKEL=0 NO_JEVENTS=1 NO
 	NO_JVMTI=1 NO_LIBPFM4=1 NO_CAPSTONE=1 NO_SHELLCHECK=1 NO_RUST=1 NO_LIBNUMA=1 NO_SDT=1 \
 	NO_BABELTRACE2=1 NO_LIBDEBUGINFOD=1 PYTHON=/usr/bin/python3 \
 	PYTHON_CONFIG=/usr/bin/python3-config ${LAB_PERF_FLAGS:-}"
+
+# From here on, build the unpatched base, beside the work tree's builds.
+use_base() {
+	TREE=$CACHE/base/tree BUILD=$CACHE/base/build OUT=$CACHE/base/out
+}
+
+check_out_base() {
+	[ ! -d "$TREE" ] || return 0
+	rm -rf "$TREE.part"
+	step "checking the base out" git clone --shared -b base "$CACHE/tree" "$TREE.part"
+	mv "$TREE.part" "$TREE"
+}
 
 # sources PATHSPEC...: changes whenever one of these files of the tree does.
 sources() {
@@ -48,14 +61,14 @@ fragments() {
 
 # kmake NAME ARG...
 kmake() {
-	local build=$CACHE/build/$1
+	local build=$BUILD/$1
 	shift
 	# The flags of a calling make are not meant for the kernel's.
 	MAKEFLAGS='' make -C "$TREE" O="$build" CC="ccache gcc" -j"$JOBS" "$@"
 }
 
 configure_kernel() {
-	local build=$CACHE/build/$1 files
+	local build=$BUILD/$1 files
 
 	mapfile -t files < <(fragments "$1")
 	mkdir -p "$build"
@@ -65,7 +78,7 @@ configure_kernel() {
 }
 
 compile_kernel() {
-	local build=$CACHE/build/$1 files
+	local build=$BUILD/$1 files
 
 	mapfile -t files < <(fragments "$1")
 	step "configuring the $1 kernel" configure_kernel "$1"
@@ -91,7 +104,7 @@ build_kernel() {
 }
 
 compile_perf() {
-	local build=$CACHE/build/perf
+	local build=$BUILD/perf
 
 	need_packages "${PERF_PACKAGES[@]}"
 	mkdir -p "$build"
@@ -132,7 +145,7 @@ compile_selftests() {
 	mapfile -t programs < <(git -C "$TREE" diff --name-only --diff-filter=A \
 		--relative=tools/testing/selftests/kvm/ base | sed -nE 's,^((x86/)?[^/]*_test)\.c$,\1,p')
 	((${#programs[@]})) || die "the series adds no selftest"
-	step "building the selftests" install_selftests "$CACHE/build/selftests" "$1" "${programs[@]}"
+	step "building the selftests" install_selftests "$BUILD/selftests" "$1" "${programs[@]}"
 }
 
 build_selftests() {

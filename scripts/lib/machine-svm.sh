@@ -33,6 +33,7 @@ machine_prepare() {
 	share cwd "$PWD"
 	share run "$run"
 	pack_initrd
+	# shellcheck disable=SC2034 # for scripts/lab
 	emulator=("${qemu[@]}" -M q35 -smp "$cpus" -m "${memory:-4096}" -nodefaults -nic none
 		-display none -no-reboot -serial "file:$run/console" -kernel "$run/bzImage"
 		-initrd "$run/initrd" -append "$cmdline lab_files=9p")

@@ -41,7 +41,7 @@ def split(tree: Tree, mail: bytes) -> tuple[bytes, bytes, bytes]:
             raise SeriesError("it must hold one mail")
         info = tree.git("mailinfo", f"{tmp}/body", f"{tmp}/diff", stdin=Path(tmp, "0001").read_bytes())
         body, diff = Path(tmp, "body").read_bytes(), Path(tmp, "diff").read_bytes()
-    field = dict(line.split(b": ", 1) for line in info.splitlines() if b": " in line)
+    field: dict[bytes, bytes] = dict(re.findall(rb"(?m)^(\w+): (.*)", info))
     if not (field.get(b"Email") and field.get(b"Subject")):
         raise SeriesError("it needs From: and Subject: lines, with nothing but headers before them")
     message = (field[b"Subject"] + b"\n\n" + body.strip(b"\n")).strip() + b"\n"
@@ -99,7 +99,7 @@ def export(tree: Tree, head: str, old: Mails) -> Mails:
                  "--no-renames", "--abbrev=12", "-o", tmp, f"base..{head}")
         mails = read_directory(Path(tmp))
     for name, mail in mails.items():
-        remark = remarks.get(subject(mail)) or remarks.get(name, b"")
+        remark = remarks.get(subject(mail), remarks.get(name, b""))
         mail = re.sub(rb"(?m)^Date: .*", b"Date: " + DATE, mail, count=1)
         mails[name] = mail.replace(b"\n---\n", b"\n---\n" + remark, 1)
     return mails | {"series": "".join(f"{name}\n" for name in mails).encode()}

@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: GPL-2.0
+# Each target installs, fetches and builds what it needs; see scripts/lab --help.
+
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
+.PHONY: help demo test test-long torture fuzz bench compare build sync
+
+help: ## list the targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F '|' '{ printf "make %-10s %s\n", $$1, $$2 }'
+
+demo: ## boot the patched host and a busy guest, record, print the call graph
+	@scripts/demo
+
+test: ## lint, selftests and system tests; TESTS='lint kselftests' picks some
+	@scripts/run-tests scripts/tests $(TESTS)
+
+test-long: ## the system tests that take too long for make test
+	@scripts/run-tests scripts/tests/long $(TESTS)
+
+torture: ## misbehaving guests on the debug kernel
+	@scripts/torture
+
+fuzz: ## fuzz perf's parsers of guest data
+	@scripts/fuzz/run
+
+bench: ## what sampling and reporting cost
+	@scripts/bench/run
+
+compare: ## show that the base's events, perf and tests behave as before
+	@scripts/compare-base
+
+build: ## the patched kernel, perf and selftests
+	@scripts/lab build
+
+sync: ## bring the work tree, patches/ and the source folders into step
+	@scripts/series sync
