@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * perf's messages, for the fuzz targets.  They are formatted, so that the
+ * sanitizers see their arguments, and then dropped.  A target may override them.
+ */
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <linux/compiler.h>
+
+int verbose __weak;
+bool quiet __weak;
+
+int __weak eprintf(int level, int var, const char *fmt, ...)
+{
+	va_list args;
+	int len;
+
+	va_start(args, fmt);
+	len = vsnprintf(NULL, 0, fmt, args);
+	va_end(args);
+	return len;
+}
