@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# SPDX-License-Identifier: GPL-2.0
+# What the scenes share.  A scene runs on the patched host, as "SCENE GUESTS
+# [ARG]...", and leaves its recordings in the current directory.  It goes on
+# when perf fails: judging is for the tests.
+
+set -euo pipefail
+GUESTS=$1
+BIN=$GUESTS/bin
+shift
+: "$BIN"
+. "$(dirname "${BASH_SOURCE[0]}")/vm.sh"
+
+# The shared directory is too slow to record to.
+RESULTS=$PWD
+cd "$(mktemp -d)"
+trap 'cp -r . "$RESULTS"' EXIT
+cat /proc/kallsyms >host.kallsyms
+
+# take NAME COMMAND...: run a command that writes NAME.data, and keep its output
+# in NAME.out, its messages in NAME.log and its exit status in NAME.status.
+take() {
+	local name=$1 status=0 start=$SECONDS
+	shift
+
+	timeout -s INT -k 60 300 "$@" >"$name.out" 2>"$name.log" || status=$?
+	echo "$status" >"$name.status"
+	echo "# recorded $name in $((SECONDS - start)) s"
+}
+
+# record NAME OPTION...
+record() {
+	take "$1" perf record -o "$1.data" --proc-map-timeout 10000 "${@:2}"
+}
+
+# record_vm NAME SIZE VM OPTION...: an emulated host has no steady speed, so
+# record until the file has a size, not for a time.
+record_vm() {
+	record "$1" --max-size "$2" -p "${VM_PID[$3]}" "${@:4}"
+}
+
+# save_kernel_files VM: its kallsyms and modules go to the directory VM.
+save_kernel_files() {
+	vm_get "$1" "$1" /proc/kallsyms /proc/modules
+}

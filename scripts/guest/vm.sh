@@ -1,0 +1,100 @@
+# shellcheck shell=bash
+# SPDX-License-Identifier: GPL-2.0
+# Start Linux guests with the distribution's QEMU, and talk to their /init.
+# Sourced on the patched host, with GUESTS set to what scripts/guest/build
+# printed.  The logs NAME.console and NAME.qemu go to the current directory.
+
+VM_PATIENCE=600		# seconds to wait for a guest's answer
+VM_STATE=$(mktemp -d)
+declare -A VM_PID VM_IN VM_OUT
+
+# vm_prepare NAME KERNEL [QEMU OPTION]...: set VM_COMMAND to QEMU's command line.
+vm_prepare() {
+	local name=$1 kernel=$GUESTS/$2 state=$VM_STATE/$1 fd
+	shift 2
+
+	mkfifo "$state.in" "$state.out"
+	exec {fd}<>"$state.in"
+	VM_IN[$name]=$fd
+	exec {fd}<>"$state.out"
+	VM_OUT[$name]=$fd
+	truncate -s 128M "$state.files"
+	truncate -s 16M "$state.disk"
+	# Virtio uses ports: on an emulated host, KVM takes MMIO that follows a
+	# guest exception for a part of its delivery, and stops the guest.
+	# shellcheck disable=SC2054 # QEMU's commas
+	VM_COMMAND=(qemu-system-x86_64 -name "guest=$name,debug-threads=on"
+		-accel kvm -cpu host -m 320 -nodefaults -display none
+		-global virtio-pci.disable-modern=on
+		-kernel "$kernel/vmlinuz" -initrd "$kernel/initramfs"
+		-append "console=ttyS0 quiet panic=-1 cryptomgr.notests no_timer_check"
+		-serial "file:$name.console" -serial "pipe:$state"
+		-drive "file=$state.files,format=raw,if=virtio"
+		-drive "file=$state.disk,format=raw,if=virtio"
+		"$@")
+}
+
+# Two NICs on a hub that leads nowhere else, for busy_virtio in the guest.
+# shellcheck disable=SC2034,SC2054
+VM_NETWORK=(-netdev hubport,id=a,hubid=0 -device virtio-net-pci,netdev=a,romfile=
+	    -netdev hubport,id=b,hubid=0 -device virtio-net-pci,netdev=b,romfile=)
+
+# vm_start NAME KERNEL [QEMU OPTION]...: start booting; vm_wait tells when it is up.
+vm_start() {
+	vm_prepare "$@"
+	"${VM_COMMAND[@]}" 2>"$1.qemu" &
+	VM_PID[$1]=$!
+}
+
+# vm_wait NAME: print the guest's output up to its next status, and return that.
+vm_wait() {
+	local line='' part deadline=$((SECONDS + VM_PATIENCE))
+
+	while ((SECONDS < deadline)); do
+		if IFS='' read -r -t 5 -u "${VM_OUT[$1]}" part; then
+			line+=$part
+			[[ $line != *"@status "* ]] || return "${line##* }"
+			echo "$line"
+			line=''
+		elif ! kill -0 "${VM_PID[$1]}" || grep -qs 'KVM internal error' "$1.qemu"; then
+			break
+		else
+			line+=$part
+		fi
+	done
+	echo "guest $1 does not answer; its logs end with:" >&2
+	tail "$1".{console,qemu} >&2
+	return 1
+}
+
+# vm_send NAME COMMAND: have the guest's shell run COMMAND.
+vm_send() {
+	echo "$2" >&"${VM_IN[$1]}"
+}
+
+# vm_run NAME COMMAND: the same, with its output and exit status.
+vm_run() {
+	vm_send "$@"
+	vm_wait "$1"
+}
+
+# vm_get NAME DIR FILE...: copy files, those of /proc too, from the guest to DIR.
+vm_get() {
+	local name=$1 dir=$2
+	shift 2
+
+	vm_run "$name" "mkdir out && cp $* out && tar cf /dev/vda -C out . && sync && rm -r out"
+	mkdir -p "$dir"
+	tar xmf "$VM_STATE/$name.files" --no-same-owner --no-same-permissions -C "$dir"
+}
+
+# vm_put NAME TARBALL: unpack TARBALL in the guest's root.
+vm_put() {
+	dd if="$2" of="$VM_STATE/$1.files" bs=1M conv=notrunc status=none
+	vm_run "$1" "tar xf /dev/vda -C /"
+}
+
+vm_stop() {
+	kill "${VM_PID[$1]}"
+	wait "${VM_PID[$1]}" || true
+}
