@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef _ASM_X86_KVM_PERF_H
+#define _ASM_X86_KVM_PERF_H
+
+#include <linux/range.h>
+#include <linux/types.h>
+
+struct kvm_arch_perf_state {
+	/* 2 for 32-bit paging, 3 for PAE, 4 or 5; 0 if paging is off. */
+	u8 levels;
+	/* 32-bit paging has 4M pages. */
+	bool pse;
+	/* The bits that no 64-bit entry may have set. */
+	u64 reserved;
+};
+
+/* Wherever KASLR may put a Linux guest's text; on 64-bit, its modules too. */
+static inline struct range kvm_arch_perf_linux_text(bool is_64bit)
+{
+	return is_64bit ? DEFINE_RANGE(0xffffffff80000000, 0xfffffffffeffffff) :
+			  DEFINE_RANGE(0xc0000000, 0xdfffffff);
+}
+
+#endif /* _ASM_X86_KVM_PERF_H */

@@ -1,0 +1,311 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * The x86 side of sampling a guest for the host's perf: its registers, its page
+ * tables and its interrupt frames.  All of this runs in NMI.
+ */
+#include <linux/kvm_host.h>
+#include <asm/pkru.h>
+
+#include "mmu.h"
+#include "regs.h"
+#include "smm.h"
+#include "x86.h"
+
+static u8 kvm_perf_refusal(struct kvm_vcpu *vcpu)
+{
+	/* Any other type may have private memory, and legacy SEV has no type. */
+	if (vcpu->kvm->arch.vm_type != KVM_X86_DEFAULT_VM ||
+	    kvm_x86_call(has_encrypted_memory)(vcpu))
+		return PERF_GUEST_STATUS_PROTECTED;
+
+	/* L2's physical addresses are not the VM's, and nor are SMM's. */
+	if (is_guest_mode(vcpu))
+		return PERF_GUEST_STATUS_NESTED;
+	if (is_smm(vcpu))
+		return PERF_GUEST_STATUS_SMM;
+
+	return PERF_GUEST_STATUS_OK;
+}
+
+static void kvm_perf_get_paging(struct kvm_vcpu *vcpu, struct kvm_perf_state *state)
+{
+	struct kvm_arch_perf_state *arch = &state->arch;
+
+	arch->levels = 0;
+	if (!is_paging(vcpu))
+		return;
+
+	if (is_long_mode(vcpu))
+		arch->levels = kvm_is_cr4_bit_set(vcpu, X86_CR4_LA57) ? 5 : 4;
+	else
+		arch->levels = is_pae(vcpu) ? 3 : 2;
+
+	arch->pse = is_pse(vcpu);
+	arch->reserved = vcpu->arch.reserved_gpa_bits &
+			 (arch->levels == 3 ? GENMASK_ULL(62, 0) : GENMASK_ULL(51, 0));
+	if (!(vcpu->arch.efer & EFER_NX))
+		arch->reserved |= PT64_NX_MASK;
+
+	state->info.mode |= PERF_GUEST_MODE_PAGING;
+	state->info.root[0] = kvm_read_cr3(vcpu);
+}
+
+static void kvm_perf_get_entry(struct kvm_vcpu *vcpu, struct perf_guest_info *info)
+{
+	bool lstar = is_long_mode(vcpu);
+	struct msr_data msr = {
+		.host_initiated = true,
+		.index = lstar ? MSR_LSTAR : MSR_IA32_SYSENTER_EIP,
+	};
+
+	/* VMX and SVM keep both in the VMCS, the VMCB or memory. */
+	if (kvm_x86_call(get_msr)(vcpu, &msr) || !msr.data)
+		return;
+
+	info->entry = msr.data;
+	info->entry_kind = lstar ? PERF_GUEST_ENTRY_X86_LSTAR : PERF_GUEST_ENTRY_X86_SYSENTER;
+}
+
+static void kvm_perf_get_regs(struct kvm_vcpu *vcpu, struct kvm_perf_state *state,
+			      unsigned long mask)
+{
+	struct kvm_segment cs, ss;
+
+	kvm_x86_call(get_segment)(vcpu, &cs, VCPU_SREG_CS);
+	kvm_x86_call(get_segment)(vcpu, &ss, VCPU_SREG_SS);
+
+	state->regs = (struct pt_regs) {
+		.ax = kvm_rax_read_raw(vcpu) & mask,
+		.bx = kvm_rbx_read_raw(vcpu) & mask,
+		.cx = kvm_rcx_read_raw(vcpu) & mask,
+		.dx = kvm_rdx_read_raw(vcpu) & mask,
+		.si = kvm_rsi_read_raw(vcpu) & mask,
+		.di = kvm_rdi_read_raw(vcpu) & mask,
+		.r8 = kvm_r8_read_raw(vcpu),
+		.r9 = kvm_r9_read_raw(vcpu),
+		.r10 = kvm_r10_read_raw(vcpu),
+		.r11 = kvm_r11_read_raw(vcpu),
+		.r12 = kvm_r12_read_raw(vcpu),
+		.r13 = kvm_r13_read_raw(vcpu),
+		.r14 = kvm_r14_read_raw(vcpu),
+		.r15 = kvm_r15_read_raw(vcpu),
+		.bp = state->fp,
+		.sp = state->sp,
+		.ip = state->ip,
+		.flags = kvm_get_rflags(vcpu),
+		.csx = cs.selector,
+		.ssx = ss.selector,
+	};
+}
+
+void kvm_arch_perf_get_state(struct kvm_vcpu *vcpu, struct kvm_perf_state *state,
+			     bool want_regs)
+{
+	unsigned long mask = U32_MAX;
+	int cs_db, cs_l;
+
+	state->has_ip = !vcpu->arch.guest_state_protected;
+	if (!state->has_ip) {
+		state->ip = 0;
+		state->status = PERF_GUEST_STATUS_PROTECTED;
+		return;
+	}
+
+	state->ip = kvm_rip_read(vcpu);
+	if (kvm_x86_call(get_cpl)(vcpu))
+		state->info.mode |= PERF_GUEST_MODE_USER;
+
+	state->status = kvm_perf_refusal(vcpu);
+	if (state->status)
+		return;
+
+	state->stack_base = 0;
+	kvm_x86_call(get_cs_db_l_bits)(vcpu, &cs_db, &cs_l);
+	if (is_long_mode(vcpu) && cs_l) {
+		state->info.mode |= PERF_GUEST_MODE_64BIT;
+		mask = U64_MAX;
+	} else {
+		struct kvm_segment ss;
+
+		kvm_x86_call(get_segment)(vcpu, &ss, VCPU_SREG_SS);
+		state->stack_base = (u32)ss.base;
+		if (!cs_db || !ss.db)
+			state->status = PERF_GUEST_STATUS_UNSUPPORTED;
+	}
+
+	state->sp = kvm_rsp_read(vcpu) & mask;
+	state->fp = kvm_rbp_read_raw(vcpu) & mask;
+
+	kvm_perf_get_paging(vcpu, state);
+	kvm_perf_get_entry(vcpu, &state->info);
+	if (want_regs)
+		kvm_perf_get_regs(vcpu, state, mask);
+}
+
+/*
+ * Right after an exit PKRU is still the guest's, and fast GUP obeys it.  A guest
+ * gets no say in which of the VMM's pages can be read.
+ */
+unsigned long kvm_arch_perf_read_begin(struct kvm_vcpu *vcpu)
+{
+	u32 pkru = read_pkru();
+
+	if (pkru != vcpu->arch.host_pkru)
+		write_pkru(vcpu->arch.host_pkru);
+
+	return pkru;
+}
+
+void kvm_arch_perf_read_end(struct kvm_vcpu *vcpu, unsigned long pkru)
+{
+	if (pkru != vcpu->arch.host_pkru)
+		write_pkru(pkru);
+}
+
+/*
+ * Linux puts guard pages around the stacks that it maps page by page.  One in a
+ * large page is in the direct map or the image, where it is aligned to its size.
+ */
+static u32 kvm_perf_stack_align(const struct kvm_perf_state *state, gva_t gva)
+{
+	if (state->arch.levels > 3)
+		return (s64)gva < 0 ? SZ_16K : 0;
+
+	return gva >= 3UL * SZ_1G ? SZ_8K : 0;
+}
+
+/*
+ * The MMU's walker faults pages in, sets accessed bits and can reschedule.  This
+ * one reads each entry once, and cares for no permission but U/S.  It takes the
+ * PDPTEs from memory, as NPT does: the cached ones cannot be read in NMI.
+ */
+u8 kvm_arch_perf_translate(struct kvm_perf_reader *r, gva_t gva,
+			   struct kvm_perf_page *page)
+{
+	const struct kvm_arch_perf_state *arch = &r->state->arch;
+	unsigned int level = arch->levels, bits = level == 2 ? 10 : 9;
+	unsigned int size = level == 2 ? sizeof(u32) : sizeof(u64);
+	unsigned int shift = PAGE_SHIFT + level * bits;
+	u64 entry, user = PT_USER_MASK;
+	gpa_t gpa;
+
+	/* Addresses wrap at 4G, but no stack is worth following there. */
+	if (r->state->info.mode & PERF_GUEST_MODE_64BIT ?
+	    !__is_canonical_address(gva, shift) : gva > U32_MAX)
+		return PERF_GUEST_STATUS_UNMAPPED;
+
+	page->stack_align = 0;
+
+	if (!level) {
+		page->gpa = gva;
+		page->user = r->user;
+		return PERF_GUEST_STATUS_OK;
+	}
+
+	gpa = r->state->info.root[0] & (level > 3 ? GENMASK_ULL(51, 12) :
+					level == 3 ? GENMASK_ULL(31, 5) : GENMASK_ULL(31, 12));
+	do {
+		const void *kaddr;
+
+		shift -= bits;
+		kaddr = kvm_perf_map_gpa(r, gpa + ((gva >> shift) & (BIT(bits) - 1)) * size, level);
+		if (!kaddr)
+			return r->status;
+
+		entry = kvm_perf_load(kaddr, size);
+		if (!(entry & PT_PRESENT_MASK) || (entry & arch->reserved))
+			return PERF_GUEST_STATUS_UNMAPPED;
+
+		gpa = entry & GENMASK_ULL(51, 12);
+
+		if (level == 3 && arch->levels == 3) {
+			/* A PDPTE has no permissions, and no page size. */
+			if (entry & (PT64_NX_MASK | GENMASK_ULL(8, 6) | GENMASK_ULL(2, 1)))
+				return PERF_GUEST_STATUS_UNMAPPED;
+			continue;
+		}
+
+		user &= entry;
+		if (level > 1 && (entry & PT_PAGE_SIZE_MASK) && (size == sizeof(u64) || arch->pse))
+			break;
+	} while (--level);
+
+	if (level) {
+		/* Above the PAT bit, a 4M page keeps address bits 39:32 (PSE-36). */
+		u64 high = size == sizeof(u32) ? entry & GENMASK_ULL(20, 13) : 0;
+
+		if (level > 3 || ((entry ^ high) & GENMASK_ULL(shift - 1, 13)))
+			return PERF_GUEST_STATUS_UNMAPPED;
+
+		gpa = (gpa & GENMASK_ULL(51, shift)) | (high << (32 - 13));
+		page->stack_align = kvm_perf_stack_align(r->state, gva);
+	}
+
+	page->gpa = gpa | (gva & (BIT_ULL(shift) - 1));
+	page->user = user;
+
+	return PERF_GUEST_STATUS_OK;
+}
+
+/* What the CPU pushes on an interrupt or exception in 64-bit mode. */
+struct kvm_perf_iret {
+	u64 ip, cs, flags, sp, ss;
+};
+
+static bool kvm_perf_is_iret(const struct kvm_perf_iret *iret)
+{
+	return iret->cs && iret->cs <= U8_MAX && iret->ss <= U8_MAX &&
+	       (iret->flags & (GENMASK_ULL(63, 22) | X86_EFLAGS_FIXED)) == X86_EFLAGS_FIXED;
+}
+
+/* On an interrupt, 64-bit Linux points RBP at the saved pt_regs, plus one. */
+u8 kvm_arch_perf_tagged_frame(struct kvm_perf_reader *r, struct kvm_perf_frame *frame)
+{
+	gva_t regs = frame->fp - 1, gva = regs + offsetof(struct pt_regs, ip);
+	struct kvm_perf_iret iret;
+
+	if (r->user || !(r->state->info.mode & PERF_GUEST_MODE_64BIT) ||
+	    !IS_ALIGNED(regs, sizeof(u64)))
+		return PERF_GUEST_STATUS_BAD_FRAME;
+
+	if (!kvm_perf_read(r, regs + offsetof(struct pt_regs, bp), sizeof(u64), &frame->fp))
+		return r->status;
+
+	for (int i = 0; i < sizeof(iret) / sizeof(u64); i++, gva += sizeof(u64)) {
+		if (!kvm_perf_read(r, gva, sizeof(u64), (u64 *)&iret + i))
+			return r->status;
+	}
+
+	if (!kvm_perf_is_iret(&iret))
+		return PERF_GUEST_STATUS_BAD_FRAME;
+
+	frame->ip = iret.ip;
+	frame->user = iret.cs & SEGMENT_RPL_MASK;
+
+	return PERF_GUEST_STATUS_OK;
+}
+
+/*
+ * A stack that the CPU switched to (a task's from user mode, or an IST stack)
+ * begins with an interrupt frame; a Linux built for FRED pads a task's with two
+ * words.  One that Linux switched to begins with the previous stack pointer.
+ */
+gva_t kvm_arch_perf_stack_link(struct kvm_perf_reader *r, const void *top,
+			       bool is_top, bool *user)
+{
+	if (!(r->state->info.mode & PERF_GUEST_MODE_64BIT))
+		return 0;
+
+	for (int pad = 0; pad <= 2 * sizeof(u64); pad += 2 * sizeof(u64)) {
+		const struct kvm_perf_iret *iret = top - pad - sizeof(*iret);
+
+		if (!kvm_perf_is_iret(iret))
+			continue;
+
+		*user = READ_ONCE(iret->cs) & SEGMENT_RPL_MASK;
+		if (*user || is_top)
+			return READ_ONCE(iret->sp);
+	}
+
+	return is_top ? kvm_perf_load(top - sizeof(u64), sizeof(u64)) : 0;
+}

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Remember a vCPU's state at each exit, for samples of the host that handles it.
+ *
+ * Such a sample can land anywhere in KVM: in the middle of filling the register
+ * cache, of switching the VMCS or of emulating a mode change.  Just after the
+ * exit the state is whole, and it is also that of the code which caused the work.
+ * The copy is made from the kvm_exit tracepoint, so that the path in and out of
+ * the guest gains no instruction for those who don't use this.
+ */
+#include <linux/kvm_host.h>
+#include <linux/perf_guest.h>
+
+#include "x86.h"
+#include "trace.h"
+
+/* Changes each time the probes go on, to disown what was copied before. */
+static unsigned long kvm_perf_epoch = 1;
+
+static void kvm_perf_on_entry(void *unused, struct kvm_vcpu *vcpu, bool immediate_exit)
+{
+	WRITE_ONCE(vcpu->perf_exit.epoch, 0);
+}
+
+static void kvm_perf_on_exit(void *unused, struct kvm_vcpu *vcpu, u32 isa)
+{
+	struct kvm_perf_exit *exit = &vcpu->perf_exit;
+
+	/* The only concurrent reader is an NMI on this CPU. */
+	WRITE_ONCE(exit->epoch, 0);
+	barrier();
+
+	exit->state.info = (struct perf_guest_info) { };
+	kvm_arch_perf_get_state(vcpu, &exit->state, true);
+
+	barrier();
+	WRITE_ONCE(exit->epoch, READ_ONCE(kvm_perf_epoch));
+}
+
+struct kvm_perf_state *kvm_arch_perf_exit_state(struct kvm_vcpu *vcpu, u8 *status)
+{
+	/* Polling and sleeping are not work for the code that ran last. */
+	*status = PERF_GUEST_STATUS_HALTED;
+	if (vcpu->arch.mp_state != KVM_MP_STATE_RUNNABLE || vcpu->arch.apf.halted)
+		return NULL;
+
+	*status = PERF_GUEST_STATUS_NO_STATE;
+	if (READ_ONCE(vcpu->perf_exit.epoch) != READ_ONCE(kvm_perf_epoch))
+		return NULL;
+
+	*status = vcpu->perf_exit.state.status;
+	return &vcpu->perf_exit.state;
+}
+
+/* Should a probe fail to register, samples say that there is no state. */
+static void kvm_perf_track_exits(bool on)
+{
+	static bool entry_on, exit_on;
+
+	if (on) {
+		WRITE_ONCE(kvm_perf_epoch, kvm_perf_epoch + 1);
+		entry_on = !register_trace_kvm_entry(kvm_perf_on_entry, NULL);
+
+		/* Go before perf's own probe, whose samples want the state. */
+		exit_on = entry_on &&
+			  !register_trace_prio_kvm_exit(kvm_perf_on_exit, NULL,
+							TRACEPOINT_DEFAULT_PRIO + 1);
+		return;
+	}
+
+	if (exit_on)
+		unregister_trace_kvm_exit(kvm_perf_on_exit, NULL);
+	if (entry_on)
+		unregister_trace_kvm_entry(kvm_perf_on_entry, NULL);
+}
+
+void kvm_perf_register_exits(void)
+{
+	perf_guest_set_exit_tracker(kvm_perf_track_exits);
+}
+
+void kvm_perf_unregister_exits(void)
+{
+	perf_guest_set_exit_tracker(NULL);
+}

@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * Sampling a guest for the host's perf: what common and arch code share.
+ */
+#ifndef __LINUX_KVM_PERF_H
+#define __LINUX_KVM_PERF_H
+
+#include <linux/kvm_types.h>
+
+#ifdef CONFIG_PERF_GUEST_CALLCHAIN
+
+#include <linux/sizes.h>
+#include <uapi/linux/perf_event.h>
+#include <asm/kvm_perf.h>
+#include <asm/ptrace.h>
+
+/* The unit of translation: no guest and no host has smaller pages. */
+#define KVM_PERF_PAGE_SIZE	SZ_4K
+#define KVM_PERF_PAGE_MASK	(~(u64)(KVM_PERF_PAGE_SIZE - 1))
+
+#define KVM_PERF_MAX_LEVELS	5
+
+struct perf_guest_sample;
+
+/**
+ * struct kvm_perf_state - all that sampling needs to know of a vCPU
+ * @info: The mode, and unless refused the roots, entry point and PAC mask.
+ * @status: PERF_GUEST_STATUS_OK, or why the guest's memory is off limits.
+ * @has_ip: @ip is known.  Most refusals still give that.
+ * @ip: The instruction pointer.
+ * @sp: The stack pointer.
+ * @fp: The frame pointer.
+ * @stack_base: What to add to @sp and @fp to get a guest virtual address.
+ * @arch: The paging mode.
+ * @regs: The registers, if asked for.
+ */
+struct kvm_perf_state {
+	struct perf_guest_info info;
+	u8 status;
+	bool has_ip;
+	gva_t ip, sp, fp, stack_base;
+	struct kvm_arch_perf_state arch;
+	struct pt_regs regs;
+};
+
+/**
+ * struct kvm_perf_page - the translation of a page
+ * @gpa: Its guest physical address.
+ * @user: The guest's user mode has access to it.
+ * @stack_align: If not 0, a stack on it has no guard page but this alignment.
+ */
+struct kvm_perf_page {
+	gpa_t gpa;
+	bool user;
+	u32 stack_align;
+};
+
+/* The state of one sample's reads.  See virt/kvm/perf_memory.c. */
+struct kvm_perf_reader {
+	struct kvm *kvm;
+	struct kvm_memslots *slots;
+	unsigned long irq_flags;
+	unsigned int lookups_left;
+	/* Why the last read failed, as an enum perf_guest_status. */
+	u8 status;
+	/* The last page looked up for data [0] and for each level of tables. */
+	struct {
+		gpa_t gpa;
+		const void *kaddr;
+	} cache[1 + KVM_PERF_MAX_LEVELS];
+
+	const struct kvm_perf_state *state;
+	unsigned int walks_left;
+	/* The mode of the guest whose memory is being read. */
+	bool user;
+	/* The last page translated. */
+	gva_t gva;
+	const void *kaddr;
+	u32 stack_align;
+};
+
+void kvm_perf_read_begin(struct kvm_perf_reader *r, struct kvm *kvm);
+void kvm_perf_read_end(struct kvm_perf_reader *r);
+const void *kvm_perf_map_gpa(struct kvm_perf_reader *r, gpa_t gpa, unsigned int level);
+void kvm_perf_wait_for_readers(struct kvm *kvm);
+
+const void *__kvm_perf_map_gva(struct kvm_perf_reader *r, gva_t gva);
+
+/*
+ * Return a pointer to the guest's byte at @gva, good up to the end of its page
+ * and until kvm_perf_read_end(), or NULL with the reason in @r->status.
+ */
+static inline const void *kvm_perf_map_gva(struct kvm_perf_reader *r, gva_t gva)
+{
+	if ((gva & KVM_PERF_PAGE_MASK) == r->gva)
+		return r->kaddr + (gva & ~KVM_PERF_PAGE_MASK);
+
+	return __kvm_perf_map_gva(r, gva);
+}
+
+static inline void kvm_perf_set_mode(struct kvm_perf_reader *r, bool user)
+{
+	r->user = user;
+	r->gva = -1UL;
+}
+
+static inline unsigned int kvm_perf_word_size(const struct kvm_perf_state *state)
+{
+	return state->info.mode & PERF_GUEST_MODE_64BIT ? sizeof(u64) : sizeof(u32);
+}
+
+/* The guest may be writing there, so read once. */
+static inline u64 kvm_perf_load(const void *kaddr, unsigned int size)
+{
+	return size == sizeof(u64) ? READ_ONCE(*(const u64 *)kaddr) :
+				     READ_ONCE(*(const u32 *)kaddr);
+}
+
+/* Read a naturally aligned word, which cannot cross into another page. */
+static inline bool kvm_perf_read(struct kvm_perf_reader *r, gva_t gva,
+				 unsigned int size, u64 *val)
+{
+	const void *kaddr = kvm_perf_map_gva(r, gva);
+
+	if (kaddr)
+		*val = kvm_perf_load(kaddr, size);
+	return kaddr;
+}
+
+/* A caller's frame: where it resumes, its frame pointer, and in which mode. */
+struct kvm_perf_frame {
+	u64 ip, fp;
+	bool user;
+};
+
+void kvm_perf_init_vm(struct kvm *kvm);
+bool kvm_perf_sample(struct perf_guest_sample *gs);
+u8 kvm_perf_copy_stack(struct kvm_perf_reader *r, struct perf_guest_sample *gs);
+u8 kvm_perf_scan_stack(struct kvm_perf_reader *r, struct perf_guest_sample *gs);
+
+/*
+ * What an architecture provides.  None of it may fault, sleep, take a lock or
+ * change what the guest can see.
+ */
+
+/* Fill in @state from a vCPU that has just exited; @state->info is zeroed. */
+void kvm_arch_perf_get_state(struct kvm_vcpu *vcpu, struct kvm_perf_state *state,
+			     bool want_regs);
+
+/* Bracket the reads, to undo guest state that would affect a host page walk. */
+unsigned long kvm_arch_perf_read_begin(struct kvm_vcpu *vcpu);
+void kvm_arch_perf_read_end(struct kvm_vcpu *vcpu, unsigned long saved);
+
+/* Walk the guest's tables with kvm_perf_map_gpa(); return a status. */
+u8 kvm_arch_perf_translate(struct kvm_perf_reader *r, gva_t gva,
+			   struct kvm_perf_page *page);
+
+/* Unwind through a frame pointer that is not word aligned; return a status. */
+u8 kvm_arch_perf_tagged_frame(struct kvm_perf_reader *r, struct kvm_perf_frame *frame);
+
+/*
+ * Return where the stack that ends at host address @top was entered from, or 0,
+ * and in @user whether that is the user's stack.  At least 64 bytes below @top
+ * can be read.  Unless @is_top, it is only the end of a page that may be the top:
+ * tell a link only if that proves it, i.e. if it leads to user mode.
+ */
+gva_t kvm_arch_perf_stack_link(struct kvm_perf_reader *r, const void *top,
+			       bool is_top, bool *user);
+
+/* A vCPU's state at its last exit.  Valid if @epoch is the current one. */
+struct kvm_perf_exit {
+	unsigned long epoch;
+	struct kvm_perf_state state;
+};
+
+/* Return the state that the host is working for, or NULL and the reason. */
+struct kvm_perf_state *kvm_arch_perf_exit_state(struct kvm_vcpu *vcpu, u8 *status);
+void kvm_perf_register_exits(void);
+void kvm_perf_unregister_exits(void);
+
+#else
+
+static inline void kvm_perf_wait_for_readers(struct kvm *kvm) { }
+static inline void kvm_perf_init_vm(struct kvm *kvm) { }
+static inline void kvm_perf_register_exits(void) { }
+static inline void kvm_perf_unregister_exits(void) { }
+
+#endif /* CONFIG_PERF_GUEST_CALLCHAIN */
+#endif /* __LINUX_KVM_PERF_H */

@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * What perf and a hypervisor exchange to sample a guest.  perf says what it
+ * wants and how much room there is; only the hypervisor reads the guest.
+ */
+#ifndef _LINUX_PERF_GUEST_H
+#define _LINUX_PERF_GUEST_H
+
+#include <linux/perf_event.h>
+#include <linux/uio.h>
+
+#define PERF_GUEST_MAX_STACKS	8
+#define PERF_GUEST_MAX_CHUNKS	32
+
+typedef int (*perf_output_begin_f)(struct perf_output_handle *handle,
+				   struct perf_sample_data *data,
+				   struct perf_event *event, unsigned int size);
+
+/**
+ * struct perf_guest_sample - argument of perf_guest_info_callbacks::sample()
+ * @attr: The event's attributes, with the defaults filled in.
+ * @in_guest: The sample interrupted the guest, as opposed to the host.
+ * @disabled: Give nothing that needs more than get_ip() does.
+ * @stack_room: The most bytes that the segments may hold, padding included.
+ * @chain: Where to store frames; @chain.entry is NULL if none are wanted.
+ * @info: The hypervisor's description of the sample.
+ * @regs: The guest's registers, or NULL.
+ * @nr_segments: The number of @segments.
+ * @segments: The pieces of guest stack.  perf derives their size.
+ * @chunks: The bytes of all @segments, in order.  None spans two segments.
+ *
+ * sample() is called under rcu_read_lock() in any context, NMI included.  It
+ * returns false if the CPU runs no vCPU that it can speak for.  Otherwise it
+ * calls perf_guest_sample_begin(), fills in the above, and calls
+ * perf_guest_sample_output().  That way round, @chunks can point straight at
+ * guest memory, which stays put only as long as sample() runs.
+ */
+struct perf_guest_sample {
+	const struct perf_event_attr *attr;
+	bool in_guest;
+	bool disabled;
+	u32 stack_room;
+	struct perf_callchain_entry_ctx chain;
+
+	struct perf_guest_info info;
+	struct pt_regs *regs;
+	unsigned int nr_segments;
+	struct perf_guest_segment segments[PERF_GUEST_MAX_STACKS];
+	struct kvec chunks[PERF_GUEST_MAX_CHUNKS];
+
+	/* private: */
+	struct perf_event *event;
+	struct perf_sample_data *data;
+	struct pt_regs *host_regs;
+	perf_output_begin_f output_begin;
+	int rctx, err;
+};
+
+bool perf_guest_sample_begin(struct perf_guest_sample *gs);
+void perf_guest_sample_leaf(struct perf_guest_sample *gs, bool user, u64 ip, bool has_ip);
+void perf_guest_sample_output(struct perf_guest_sample *gs);
+u64 perf_guest_alloc_vm_id(void);
+void perf_guest_set_exit_tracker(void (*track)(bool on));
+
+#endif /* _LINUX_PERF_GUEST_H */

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Describe a vCPU to the host's perf, and walk its frame pointers.
+ *
+ * Every address here is the guest's choice, and other vCPUs keep running.  The
+ * worst that a lie or a race may yield is a wrong frame from the VM's own RAM.
+ */
+#include <linux/kvm_host.h>
+#include <linux/perf_guest.h>
+
+/* Translations per sample.  Lookups alone are no bound: tables can be shared. */
+#define KVM_PERF_MAX_WALKS	32
+
+void kvm_perf_init_vm(struct kvm *kvm)
+{
+	kvm->perf_id = perf_guest_alloc_vm_id();
+}
+
+/*
+ * Kernel mode does not imply a kernel stack: on entry, the stack and frame
+ * pointers are still the user's.  Tell by the page whose memory it is.  A guest
+ * that runs its code, too, from pages of the other mode makes no such distinction.
+ */
+static u8 kvm_perf_check_privilege(struct kvm_perf_reader *r, bool user)
+{
+	struct kvm_perf_page code;
+
+	if (user == r->user)
+		return PERF_GUEST_STATUS_OK;
+
+	if (r->user == !!(r->state->info.mode & PERF_GUEST_MODE_USER) &&
+	    !kvm_arch_perf_translate(r, r->state->ip, &code) && code.user == user)
+		return PERF_GUEST_STATUS_OK;
+
+	return PERF_GUEST_STATUS_PRIVILEGE;
+}
+
+const void *__kvm_perf_map_gva(struct kvm_perf_reader *r, gva_t gva)
+{
+	gva_t start = gva & KVM_PERF_PAGE_MASK;
+	struct kvm_perf_page page;
+	const void *kaddr;
+
+	r->status = PERF_GUEST_STATUS_LIMIT;
+	if (!r->walks_left)
+		return NULL;
+	r->walks_left--;
+
+	r->status = kvm_arch_perf_translate(r, start, &page) ?:
+		    kvm_perf_check_privilege(r, page.user);
+	if (r->status)
+		return NULL;
+
+	kaddr = kvm_perf_map_gpa(r, page.gpa, 0);
+	if (!kaddr)
+		return NULL;
+
+	r->gva = start;
+	r->kaddr = kaddr;
+	r->stack_align = page.stack_align;
+
+	return kaddr + (gva - start);
+}
+
+static u8 kvm_perf_walk_frames(struct kvm_perf_reader *r, struct perf_guest_sample *gs)
+{
+	const struct kvm_perf_state *state = r->state;
+	unsigned int stacks = gs->attr->guest_max_stacks;
+	unsigned int word = kvm_perf_word_size(state);
+	u64 fp = state->fp, floor = state->sp, ip;
+
+	/* A program without frame pointers must not get its heap sampled. */
+	if (r->user && fp && fp < floor)
+		return PERF_GUEST_STATUS_BAD_FRAME;
+
+	while (fp) {
+		gva_t gva = state->stack_base + fp;
+
+		/* Callers are higher up, unless on another stack.  This ends loops. */
+		if (fp < floor && !--stacks)
+			return PERF_GUEST_STATUS_LIMIT;
+		floor = fp + 1;
+
+		if (likely(IS_ALIGNED(gva, word))) {
+			if (!kvm_perf_read(r, gva, word, &fp) ||
+			    !kvm_perf_read(r, gva + word, word, &ip))
+				return r->status;
+		} else {
+			struct kvm_perf_frame frame = { .fp = fp };
+			u8 status = kvm_arch_perf_tagged_frame(r, &frame);
+
+			if (status)
+				return status;
+
+			if (frame.user) {
+				if (gs->attr->exclude_callchain_user)
+					break;
+				if (gs->chain.nr == gs->chain.max_stack)
+					return PERF_GUEST_STATUS_LIMIT;
+				if (frame.ip)
+					perf_guest_sample_leaf(gs, true, frame.ip, true);
+				break;
+			}
+			fp = frame.fp;
+			ip = frame.ip;
+		}
+
+		if (!ip)
+			break;
+		if (ip >= PERF_CONTEXT_MAX)
+			return PERF_GUEST_STATUS_BAD_FRAME;
+		if (perf_callchain_store(&gs->chain, ip))
+			return PERF_GUEST_STATUS_LIMIT;
+	}
+
+	return PERF_GUEST_STATUS_OK;
+}
+
+static u8 kvm_perf_callchain(struct kvm_perf_reader *r, struct perf_guest_sample *gs)
+{
+	const struct perf_event_attr *attr = gs->attr;
+
+	if (!gs->chain.entry ||
+	    (r->user ? attr->exclude_callchain_user : attr->exclude_callchain_kernel))
+		return PERF_GUEST_STATUS_SKIPPED;
+
+	switch (r->user ? attr->guest_user_walk : attr->guest_kernel_walk) {
+	case PERF_GUEST_WALK_FP:
+		return kvm_perf_walk_frames(r, gs);
+	case PERF_GUEST_WALK_SCAN:
+		return kvm_perf_scan_stack(r, gs);
+	default:
+		return PERF_GUEST_STATUS_SKIPPED;
+	}
+}
+
+/* Output from within the read section: stacks go straight to the ring buffer. */
+static void kvm_perf_read_and_output(struct kvm_vcpu *vcpu, struct perf_guest_sample *gs,
+				     const struct kvm_perf_state *state)
+{
+	struct kvm_perf_reader r;
+	unsigned long saved;
+
+	kvm_perf_read_begin(&r, vcpu->kvm);
+	saved = kvm_arch_perf_read_begin(vcpu);
+
+	r.state = state;
+	r.walks_left = KVM_PERF_MAX_WALKS;
+	kvm_perf_set_mode(&r, state->info.mode & PERF_GUEST_MODE_USER);
+
+	gs->info.chain_status = kvm_perf_callchain(&r, gs);
+	gs->info.stack_status = kvm_perf_copy_stack(&r, gs);
+	perf_guest_sample_output(gs);
+
+	kvm_arch_perf_read_end(vcpu, saved);
+	kvm_perf_read_end(&r);
+}
+
+bool kvm_perf_sample(struct perf_guest_sample *gs)
+{
+	bool want_regs = gs->attr->sample_type & PERF_SAMPLE_REGS_GUEST;
+	struct kvm_vcpu *vcpu = kvm_get_running_vcpu();
+	struct kvm_perf_state now, *state;
+	bool user;
+	u8 status;
+
+	if (gs->in_guest && kvm_arch_pmi_in_guest(vcpu)) {
+		now.info = (struct perf_guest_info) { };
+		kvm_arch_perf_get_state(vcpu, &now, want_regs);
+		state = &now;
+		status = now.status;
+	} else if (!gs->in_guest && vcpu && vcpu->wants_to_run) {
+		state = kvm_arch_perf_exit_state(vcpu, &status);
+	} else {
+		return false;
+	}
+
+	if (!perf_guest_sample_begin(gs))
+		return false;
+
+	gs->info = (struct perf_guest_info) { .mode = state ? state->info.mode : 0 };
+	user = gs->info.mode & PERF_GUEST_MODE_USER;
+
+	if (!user && gs->attr->exclude_kernel) {
+		status = PERF_GUEST_STATUS_EXCLUDED;
+		state = NULL;
+	} else if (gs->disabled) {
+		status = PERF_GUEST_STATUS_DISABLED;
+	}
+
+	if (state)
+		perf_guest_sample_leaf(gs, user, state->ip, state->has_ip);
+
+	if (status < PERF_GUEST_STATUS_PROTECTED) {
+		gs->info = state->info;
+		if (want_regs)
+			gs->regs = &state->regs;
+	}
+	gs->info.vm_id = vcpu->kvm->perf_id;
+	gs->info.vcpu_id = vcpu->vcpu_id;
+
+	if (status) {
+		gs->info.chain_status = status;
+		gs->info.stack_status = status;
+		perf_guest_sample_output(gs);
+	} else {
+		kvm_perf_read_and_output(vcpu, gs, state);
+	}
+
+	return true;
+}

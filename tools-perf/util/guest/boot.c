@@ -1,0 +1,310 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Keep a VM's kernel maps in step with its samples: choose the image and the
+ * slide, and choose again when the guest reboots.
+ */
+#include "boot.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <linux/zalloc.h>
+#include "../debug.h"
+#include "../map.h"
+#include "../maps.h"
+#include "../strbuf.h"
+#include "image.h"
+#include "match.h"
+#include "modules.h"
+#include "pool.h"
+
+/* With an entry point, a reboot is all but sure to show: check less often. */
+#define CHECK_INTERVAL	32
+/* Without one, looking far ahead may look past a reboot: try with fewer first. */
+#define FEW_SAMPLES	16
+
+void guest_vm__map_object(struct guest_vm *vm, struct guest_object *object, bool mapped)
+{
+	struct machine *machine = &vm->machine;
+
+	if (!object->map)
+		return;
+
+	if (mapped)
+		maps__insert(machine__kernel_maps(machine), object->map);
+	else
+		maps__remove(machine__kernel_maps(machine), object->map);
+
+	if (!object->image->is_module) {
+		map__put(machine->vmlinux_map);
+		machine->vmlinux_map = mapped ? map__get(object->map) : NULL;
+	}
+}
+
+bool guest_vm__place(struct guest_vm *vm, struct guest_object *object, struct guest_image *image,
+		     u64 bias)
+{
+	struct map *map = guest_image__map(image, bias);
+
+	if (!map)
+		return false;
+
+	pr_debug("guest: VM %s has %s at %#" PRIx64 ", moved by %#" PRIx64 "\n",
+		 vm->name, image->name, image->start + bias, bias);
+	guest_vm__use_image(vm, image);
+	*object = (struct guest_object) {
+		.image = image,
+		.map = map,
+		.start = image->start + bias,
+		.end = image->end + bias,
+		.bias = bias,
+	};
+	guest_vm__map_object(vm, object, true);
+	return true;
+}
+
+/* The map stays as it is, for the histogram entries that hold it. */
+void guest_vm__unplace(struct guest_vm *vm, struct guest_object *object)
+{
+	guest_vm__map_object(vm, object, false);
+	map__put(object->map);
+	*object = (struct guest_object) {};
+}
+
+static void map_boot(struct guest_vm *vm, struct guest_boot *boot, bool mapped)
+{
+	if (boot) {
+		guest_vm__map_object(vm, &boot->kernel, mapped);
+		guest_modules__map(boot->modules, mapped);
+	}
+}
+
+static void switch_boot(struct guest_vm *vm, struct guest_boot *boot)
+{
+	if (boot != vm->boot) {
+		map_boot(vm, vm->boot, false);
+		map_boot(vm, boot, true);
+		vm->boot = boot;
+	}
+}
+
+static void forget_kernel(struct guest_vm *vm, struct guest_boot *boot)
+{
+	guest_modules__delete(boot->modules);
+	boot->modules = NULL;
+	guest_vm__unplace(vm, &boot->kernel);
+	boot->sure = false;
+}
+
+static struct guest_boot *findnew_boot(struct guest_vm *vm, struct guest_boot_id id)
+{
+	struct guest_boot *boot;
+
+	if (vm->boot && guest_boot_id__equal(&vm->boot->id, &id))
+		return vm->boot;
+
+	list_for_each_entry(boot, &vm->boots, node) {
+		if (guest_boot_id__equal(&boot->id, &id))
+			return boot;
+	}
+	if (id.entry && vm->nr_boots >= GUEST_MAX_BOOTS)
+		return findnew_boot(vm, (struct guest_boot_id) { .bits = id.bits });
+
+	boot = zalloc(sizeof(*boot));
+	if (boot) {
+		boot->id = id;
+		boot->state = GUEST_KERNEL_UNDECIDED;
+		list_add_tail(&boot->node, &vm->boots);
+		vm->nr_boots++;
+	}
+	return boot;
+}
+
+static void warn_refused(struct guest_vm *vm)
+{
+	const struct guest_sources *sources = vm->sources;
+	struct strbuf names = STRBUF_INIT;
+
+	if (vm->warned)
+		return;
+	vm->warned = true;
+
+	for (size_t i = 0; i < sources->nr_kernels; i++) {
+		if (i == 8) {
+			strbuf_addf(&names, " and %zu more", sources->nr_kernels - i);
+			break;
+		}
+		strbuf_addf(&names, "%s%s", i ? ", " : "", sources->kernels[i]->name);
+	}
+
+	ui__warning("Refusing %s for VM %s: %s not match the samples%s.\n"
+		    "Give the very image that this VM runs with --guestvmlinux=%s:FILE.\n",
+		    guest__printable(names.buf), vm->name,
+		    sources->nr_kernels == 1 ? "it does" : "they do",
+		    sources->slide ? " at the given --guest-slide" : "", vm->name);
+	strbuf_release(&names);
+}
+
+/* What has code can be checked; of equals, take the one that tells the most. */
+static bool is_better(const struct guest_fit *a, const struct guest_fit *b)
+{
+	const struct guest_image *x = a->image, *y = b->image;
+
+	if (!y)
+		return true;
+	if (x->has_code != y->has_code)
+		return x->has_code;
+	if (a->score != b->score)
+		return a->score > b->score;
+	if (x->has_debug_info != y->has_debug_info)
+		return x->has_debug_info;
+	return x->has_code ? x->symtab.nr > y->symtab.nr : !a->bias;
+}
+
+/* Returns the best good fit, if any.  *@refuted says if all others are out. */
+static struct guest_fit best_fit(struct guest_vm *vm, struct guest_boot *boot, bool *refuted)
+{
+	const struct guest_sources *sources = vm->sources;
+	struct guest_fit best = {};
+
+	*refuted = true;
+	for (size_t i = 0; i < sources->nr_kernels; i++) {
+		struct guest_fit fit = guest_image__fit(sources->kernels[i], &boot->id,
+							&boot->evidence, sources->slide);
+
+		pr_debug2("guest: VM %s, %s moved by %#" PRIx64 ": %u hits, %u misses, score %d%s\n",
+			  vm->name, fit.image->name, fit.bias, fit.hits, fit.misses, fit.score,
+			  fit.impossible ? ", ruled out" : "");
+		if (guest_fit__good(&fit) && is_better(&fit, &best))
+			best = fit;
+		*refuted &= guest_fit__refuted(&fit);
+	}
+	return best;
+}
+
+static void adopt(struct guest_vm *vm, struct guest_boot *boot, const struct guest_fit *fit)
+{
+	struct guest_image *image = fit->image;
+
+	if (image != boot->kernel.image || fit->bias != boot->kernel.bias) {
+		if (!image->symtab.nr && !image->in_use)
+			ui__warning("%s has no symbols; add its System.map or the guest's /proc/kallsyms with --guestkallsyms.\n",
+				    image->name);
+
+		forget_kernel(vm, boot);
+		if (!guest_vm__place(vm, &boot->kernel, image, fit->bias))
+			return;
+		boot->modules = guest_modules__new(vm, boot);
+	}
+	boot->state = GUEST_KERNEL_FOUND;
+	boot->found = true;
+	boot->sure = guest_fit__sure(fit);
+}
+
+static void decide(struct guest_vm *vm, struct guest_boot *boot, const struct perf_sample *sample)
+{
+	struct perf_session *session = machines__session(vm->machine.machines);
+	struct guest_evidence *ev = &boot->evidence;
+	struct guest_fit fit = {};
+	bool refuted = false;
+
+	if (!boot->id.entry) {
+		guest_evidence__look_ahead(ev, session, sample, FEW_SAMPLES);
+		fit = best_fit(vm, boot, &refuted);
+	}
+	if (!guest_fit__sure(&fit) || vm->sources->nr_kernels > 1 || fit.misses) {
+		struct guest_fit first = fit;
+
+		guest_evidence__look_ahead(ev, session, sample, GUEST_EVIDENCE_SAMPLES);
+		fit = best_fit(vm, boot, &refuted);
+		if (guest_fit__sure(&first) && fit.image && fit.bias != first.bias)
+			fit = first;
+	}
+
+	if (fit.image) {
+		adopt(vm, boot, &fit);
+	} else if (boot->kernel.image) {
+		guest_fit__weigh(&fit, boot->kernel.image, boot->kernel.bias, ev, boot->id.bits);
+		if (guest_fit__refuted(&fit))
+			forget_kernel(vm, boot);
+	}
+
+	if (!boot->kernel.image) {
+		if (refuted || ev->nr_samples >= GUEST_EVIDENCE_SAMPLES)
+			boot->state = GUEST_KERNEL_REFUSED;
+		else if (boot->state == GUEST_KERNEL_FOUND)
+			boot->state = GUEST_KERNEL_UNDECIDED;
+
+		/* Without an entry point, this may be the firmware. */
+		if (refuted && (boot->found || (boot->id.entry && ev->nr_samples >= FEW_SAMPLES)))
+			warn_refused(vm);
+	}
+
+	if (boot->sure || ev->nr_samples >= GUEST_EVIDENCE_SAMPLES)
+		guest_evidence__clear(ev);
+}
+
+static void update_kernel(struct guest_vm *vm, struct guest_boot *boot,
+			  const struct perf_sample *sample)
+{
+	struct guest_evidence *ev = &boot->evidence;
+	u64 addrs[GUEST_SAMPLE_CLUES];
+	bool doubt;
+	size_t nr;
+
+	ev->clock++;
+	if (boot->sure && boot->id.entry && ev->clock % CHECK_INTERVAL)
+		return;
+
+	nr = guest_sample__clues(sample, addrs);
+	doubt = boot->kernel.image &&
+		guest_image__doubt(boot->kernel.image, boot->kernel.bias, addrs, nr);
+	if (!nr || (boot->sure && !doubt))
+		return;
+
+	if (guest_evidence__due(ev)) {
+		/* What came before may be of the boot before. */
+		if (doubt)
+			guest_evidence__clear(ev);
+		guest_evidence__add(ev, addrs, nr);
+		decide(vm, boot, sample);
+	} else if (!boot->sure) {
+		guest_evidence__add(ev, addrs, nr);
+	}
+}
+
+void guest_vm__update_boot(struct guest_vm *vm, const struct perf_sample *sample)
+{
+	struct guest_boot_id id;
+	struct guest_boot *boot;
+
+	if (!guest_sample__boot_id(sample, &id))
+		return;
+
+	boot = findnew_boot(vm, id);
+	switch_boot(vm, boot);
+	if (!boot)
+		return;
+
+	update_kernel(vm, boot, sample);
+	guest_modules__update(boot->modules, sample);
+	vm->state = boot->state;
+}
+
+void guest_vm__delete_boots(struct guest_vm *vm)
+{
+	struct guest_boot *boot, *next;
+	bool found = false;
+
+	list_for_each_entry(boot, &vm->boots, node)
+		found |= boot->found;
+	if (vm->nr_boots && !found)
+		warn_refused(vm);
+
+	list_for_each_entry_safe(boot, next, &vm->boots, node) {
+		switch_boot(vm, boot);
+		forget_kernel(vm, boot);
+		guest_evidence__clear(&boot->evidence);
+		vm->boot = NULL;
+		free(boot);
+	}
+}

@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef __PERF_GUEST_CACHE_H
+#define __PERF_GUEST_CACHE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct guest_vm;
+
+/* The directory of the build-id cache that has the VM's files. */
+void guest_vm__cache_dir(const struct guest_vm *vm, char *path, size_t size);
+
+/*
+ * Copy the files that match the VMs of a recording to the cache, and print the
+ * directories that it has for them.
+ */
+int guest_cache__add(const char *perf_data, bool force);
+
+#endif /* __PERF_GUEST_CACHE_H */

@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * A guest does not say what it runs, or where.  Collect the addresses in its
+ * samples that may be code, for match.c to hold against each image.
+ */
+#include "evidence.h"
+
+#include <stdlib.h>
+#include <linux/err.h>
+#include <linux/kernel.h>
+#include <linux/unaligned.h>
+#include <linux/zalloc.h>
+#include "../event.h"
+#include "../evlist.h"
+#include "../hashmap.h"
+#include "../session.h"
+#include "sample.h"
+
+#define MAX_CLUES	4096
+/* Events to look ahead at, of any VM. */
+#define MAX_LOOK_AHEAD	32768
+
+bool guest_sample__boot_id(const struct perf_sample *sample, struct guest_boot_id *id)
+{
+	const struct perf_guest_info *info = sample->guest.info;
+
+	*id = (struct guest_boot_id) {};
+	if (!info)
+		return sample->cpumode == PERF_RECORD_MISC_GUEST_KERNEL;
+
+	if (info->mode & PERF_GUEST_MODE_USER || info->chain_status >= PERF_GUEST_STATUS_PROTECTED)
+		return false;
+
+	id->bits = info->mode & PERF_GUEST_MODE_64BIT ? 64 : 32;
+	id->entry = info->entry;
+	id->entry_kind = info->entry ? info->entry_kind : PERF_GUEST_ENTRY_NONE;
+	return true;
+}
+
+/* Code calls code nearby; most of a stack points elsewhere. */
+static bool is_near(u64 addr, u64 ip, size_t word)
+{
+	u64 reach = word == 8 ? 1ULL << 31 : 1ULL << 29;
+
+	return addr - ip + reach < 2 * reach;
+}
+
+size_t guest_sample__clues(const struct perf_sample *sample, u64 *addrs)
+{
+	const struct ip_callchain *chain = sample->callchain;
+	const struct guest_sample *guest = &sample->guest;
+	const struct perf_guest_segment *seg;
+	size_t nr = 0, word;
+	u64 context = 0;
+
+	for (u64 i = 0; chain && i < chain->nr && nr < GUEST_SAMPLE_CLUES; i++) {
+		if (chain->ips[i] >= PERF_CONTEXT_MAX)
+			context = chain->ips[i];
+		else if (context == PERF_CONTEXT_GUEST_KERNEL)
+			addrs[nr++] = chain->ips[i];
+	}
+	if (!nr && perf_sample__in_guest(sample))
+		addrs[nr++] = sample->ip;
+	if (!nr || !guest->info)
+		return nr;
+
+	word = guest->info->mode & PERF_GUEST_MODE_64BIT ? 8 : 4;
+	guest_sample__for_each_segment(guest, seg) {
+		const u8 *data = guest_segment__data(seg);
+
+		for (u64 pos = 0; pos + word <= seg->valid && nr < GUEST_SAMPLE_CLUES; pos += word) {
+			u64 addr = word == 8 ? get_unaligned_le64(data + pos) :
+					       get_unaligned_le32(data + pos);
+
+			if (addr && is_near(addr, addrs[0], word))
+				addrs[nr++] = addr;
+		}
+	}
+	return nr;
+}
+
+static size_t clue_hash(long key, void *ctx __maybe_unused)
+{
+	return key;
+}
+
+static bool clue_equal(long a, long b, void *ctx __maybe_unused)
+{
+	return a == b;
+}
+
+void guest_evidence__add(struct guest_evidence *ev, const u64 *addrs, size_t nr)
+{
+	if (!ev->clues) {
+		ev->seen = hashmap__new(clue_hash, clue_equal, NULL);
+		if (IS_ERR(ev->seen)) {
+			ev->seen = NULL;
+			return;
+		}
+		ev->clues = calloc(MAX_CLUES, sizeof(*ev->clues));
+		if (!ev->clues) {
+			guest_evidence__clear(ev);
+			return;
+		}
+	}
+
+	ev->nr_samples++;
+	for (size_t i = 0; i < nr && ev->nr < MAX_CLUES; i++) {
+		if (ev->end && (addrs[i] < ev->start || addrs[i] >= ev->end))
+			continue;
+		if (!hashmap__add(ev->seen, addrs[i], 0))
+			ev->clues[ev->nr++] = (struct guest_clue) { addrs[i], i == 0 };
+	}
+}
+
+static bool same_boot(const struct perf_sample *a, const struct perf_sample *b)
+{
+	struct guest_boot_id id_a, id_b;
+
+	return a->pid == b->pid && guest_sample__vm_id(&a->guest) == guest_sample__vm_id(&b->guest) &&
+	       guest_sample__boot_id(a, &id_a) && guest_sample__boot_id(b, &id_b) &&
+	       guest_boot_id__equal(&id_a, &id_b);
+}
+
+/*
+ * The first sample has to be named as well as the last, but may hold too little
+ * to go by.  The queue that sorts events by time has those that follow it, even
+ * if they come from a pipe or were compressed.
+ */
+void guest_evidence__look_ahead(struct guest_evidence *ev, struct perf_session *session,
+				const struct perf_sample *sample, unsigned int nr)
+{
+	unsigned int budget = MAX_LOOK_AHEAD;
+	u64 addrs[GUEST_SAMPLE_CLUES];
+	struct ordered_event *pos;
+
+	/* Parsing swaps in place, so it must happen only once. */
+	if (!session || !session->evlist || session->header.needs_swap)
+		return;
+
+	list_for_each_entry(pos, &session->ordered_events.events, list) {
+		struct perf_sample next;
+
+		if (!nr || !budget-- || ev->nr == MAX_CLUES)
+			break;
+		if (pos->event->header.type != PERF_RECORD_SAMPLE)
+			continue;
+
+		if (!evlist__parse_sample(session->evlist, pos->event, &next) &&
+		    same_boot(sample, &next)) {
+			guest_evidence__add(ev, addrs, guest_sample__clues(&next, addrs));
+			nr--;
+		}
+		perf_sample__exit(&next);
+	}
+}
+
+bool guest_evidence__due(struct guest_evidence *ev)
+{
+	if (ev->clock < ev->next_try)
+		return false;
+
+	ev->tries++;
+	ev->next_try = ev->clock + (u64)ev->tries * ev->tries;
+	return true;
+}
+
+void guest_evidence__clear(struct guest_evidence *ev)
+{
+	hashmap__free(ev->seen);
+	ev->seen = NULL;
+	zfree(&ev->clues);
+	ev->nr = 0;
+	ev->nr_samples = 0;
+}

@@ -1,0 +1,119 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef __PERF_GUEST_IMAGE_H
+#define __PERF_GUEST_IMAGE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <linux/types.h>
+#include "symtab.h"
+
+struct dso;
+struct guest_source;
+struct map;
+struct symbol;
+
+/* As many as an ELF symbol can refer to. */
+#define GUEST_MAX_SECTIONS	0xfeff
+
+struct guest_section {
+	const char	*name;
+	const u8	*data;
+	u64		addr;
+	u64		size;
+	bool		code;
+
+	/* Private. */
+	u64		offset;
+	u64		align;
+	u8		*relocated;
+};
+
+/*
+ * Code that a guest may run: a kernel, a module or a program.  All VMs that run
+ * it share it, so its addresses are link addresses.  A module's count from the
+ * start of its text, laid out as Linux does.
+ */
+struct guest_image {
+	/* The file as the user knows it, for messages. */
+	char			*name;
+	/* Where the uncompressed ELF can be opened; NULL for a symbol list. */
+	char			*path;
+	struct Elf		*elf;
+	struct dso		*dso;
+	/* Linux's "uname -r", or NULL. */
+	char			*release;
+	/* From the first to the last byte of code. */
+	u64			start, end;
+	/* An address less this is the dso's address for it: a file offset. */
+	u64			text_offset;
+	/* It can be moved by multiples of this; 0 if it cannot. */
+	u64			align;
+	u16			e_machine;
+	bool			is_64bit;
+	bool			is_linux;
+	bool			is_module;
+	bool			has_code;
+	bool			has_debug_info;
+
+	/* For the unwinder's tables; priv_delete() is called if it is set. */
+	void			*priv;
+	void			(*priv_delete)(void *priv);
+
+	/* Private. */
+	int			fd;
+	struct guest_section	*sections;
+	size_t			nr_sections;
+	struct guest_symtab	symtab;
+	u64			*patched_calls;
+	size_t			nr_patched_calls;
+	/* For the pool: where it came from, and its symbols if from elsewhere. */
+	struct guest_source	*source, *names_source;
+	bool			in_use;
+};
+
+/* On failure, *@why says what is wrong with the file. */
+struct guest_image *guest_image__new(const char *path, const char **why);
+
+/* Of the @nr symbols at @syms, those of @module, or of the kernel if it is 0. */
+struct guest_image *guest_image__new_list(const char *name, const struct guest_symtab *tab,
+					  const struct guest_symbol *syms, size_t nr, u32 module);
+
+/* Give a stripped image the symbols of @tab, moved by @delta. */
+int guest_image__copy_symbols(struct guest_image *image, const struct guest_symtab *tab, u64 delta);
+void guest_image__delete(struct guest_image *image);
+
+/*
+ * An allocated section, or NULL.  In a module, references from one section to
+ * another are relocated, but tables such as ORC's are not sorted.
+ */
+const struct guest_section *guest_image__section(const struct guest_image *image,
+						 const char *name);
+
+/* The code section that holds @addr, or NULL. */
+const struct guest_section *guest_image__code(const struct guest_image *image, u64 addr);
+
+/* The @size bytes at @addr, or NULL unless one section holds them all. */
+const void *guest_image__bytes(const struct guest_image *image, u64 addr, u64 size);
+
+/* The function that holds @addr, or NULL.  @start, if given, gets its address. */
+struct symbol *guest_image__symbol(const struct guest_image *image, u64 addr, u64 *start);
+bool guest_image__symbol_addr(const struct guest_image *image, const char *name, u64 *addr);
+
+/*
+ * Can @addr be a return address?  Counts the calls that Linux patches in at
+ * boot.  Always false for an image without code.
+ */
+bool guest_image__follows_call(const struct guest_image *image, u64 addr);
+
+/* Does an instruction begin at @addr?  True if there is no telling. */
+bool guest_image__starts_insn(const struct guest_image *image, u64 addr, bool is_64bit);
+
+static inline bool guest_image__has_code(const struct guest_image *image)
+{
+	return image->has_code;
+}
+
+/* A new map of the image, moved by @bias. */
+struct map *guest_image__map(const struct guest_image *image, u64 bias);
+
+#endif /* __PERF_GUEST_IMAGE_H */

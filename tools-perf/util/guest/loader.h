@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What guest_image__new() is made of. */
+#ifndef __PERF_GUEST_LOADER_H
+#define __PERF_GUEST_LOADER_H
+
+#include <stdbool.h>
+#include <linux/compiler.h>
+#include <linux/types.h>
+
+struct guest_image;
+
+#ifdef HAVE_LIBELF_SUPPORT
+/* Read the sections and symbols of image->fd.  Returns NULL, or what is wrong. */
+const char *guest_image__read_elf(struct guest_image *image);
+void guest_image__close_elf(struct guest_image *image);
+#else
+static inline const char *guest_image__read_elf(struct guest_image *image __maybe_unused)
+{
+	return "perf was built without libelf";
+}
+
+static inline void guest_image__close_elf(struct guest_image *image __maybe_unused)
+{
+}
+#endif
+
+/* Read the symbols that Linux keeps for /proc/kallsyms; -ENOENT if it has none. */
+int guest_image__read_kallsyms(struct guest_image *image);
+
+int x86_image__find_patched_calls(struct guest_image *image);
+bool x86_image__follows_call(const struct guest_image *image, u64 addr);
+bool x86_image__starts_insn(const struct guest_image *image, u64 addr, bool is_64bit);
+
+#endif /* __PERF_GUEST_LOADER_H */

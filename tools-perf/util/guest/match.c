@@ -1,0 +1,317 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Does a guest run this image, and at which address?  If it does, its IPs are
+ * at instructions and the code addresses on its stacks follow calls or begin
+ * functions.  In any other image, most of them fall inside an instruction.
+ */
+#include "match.h"
+
+#include <elf.h>
+#include <string.h>
+#include <linux/kernel.h>
+#include <linux/log2.h>
+#include <linux/perf_event.h>
+#include <linux/string.h>
+#include "../symbol.h"
+#include "evidence.h"
+#include "image.h"
+
+#define SCORE_POINTER	3
+#define SCORE_LEAF	1
+#define SCORE_ODD	(-1)
+#define SCORE_MISS	(-4)
+#define SCORE_SURE	32
+#define SCORE_HOPELESS	(-32)
+
+/* Where KASLR may put an x86-64 kernel. */
+#define X86_64_KERNEL_START	0xffffffff80000000ULL
+#define X86_64_KERNEL_SIZE	(1ULL << 30)
+
+/* To search for an image, try this many IPs, each at so many pages of it. */
+#define MAX_ANCHORS	4
+#define MAX_PLACES	(1U << 16)
+
+static bool holds(const struct guest_image *image, u64 addr)
+{
+	return addr >= image->start && addr < image->end;
+}
+
+static bool is_linux_x86_64(const struct guest_image *image)
+{
+	return image->is_linux && image->e_machine == EM_X86_64;
+}
+
+static void count(struct guest_fit *fit, int score)
+{
+	fit->score += score;
+	fit->hits += score > 0;
+	fit->misses += score == SCORE_MISS;
+}
+
+static int weigh_code(const struct guest_image *image, u64 addr, bool leaf, bool is_64bit)
+{
+	bool in_function;
+	u64 start;
+
+	if (!leaf && guest_image__follows_call(image, addr))
+		return SCORE_POINTER;
+	if (!guest_image__code(image, addr))
+		return leaf && !image->is_module ? SCORE_MISS : 0;
+
+	in_function = guest_image__symbol(image, addr, &start);
+	if (leaf)
+		return guest_image__starts_insn(image, addr, is_64bit) ? SCORE_LEAF : SCORE_MISS;
+	if (in_function && addr == start)
+		return SCORE_POINTER;
+
+	/* Data in the text. */
+	if (image->symtab.nr && !in_function)
+		return 0;
+	/* It can be where an interrupt came, or a label. */
+	return guest_image__starts_insn(image, addr, is_64bit) ? SCORE_ODD : SCORE_MISS;
+}
+
+/* One of these is near the bottom of just about every stack of Linux. */
+static bool is_stack_root(const char *name)
+{
+	static const char * const roots[] = {
+		"do_syscall_64", "do_fast_syscall_32", "do_int80_syscall_32", "el0_svc",
+		"do_idle", "cpu_startup_entry", "kthread", "exc_page_fault", "do_page_fault",
+		"start_kernel", "kernel_init",
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(roots); i++) {
+		if (!strcmp(name, roots[i]))
+			return true;
+	}
+	return false;
+}
+
+/* A list of symbols has no code to check against, which leaves weaker signs. */
+static void weigh_list(struct guest_fit *fit, const struct guest_image *image, u64 bias,
+		       const struct guest_evidence *ev)
+{
+	unsigned int pointers = 0, roots = 0;
+
+	for (size_t i = 0; i < ev->nr; i++) {
+		u64 start, addr = ev->clues[i].addr - bias;
+		struct symbol *sym;
+
+		if (!holds(image, addr))
+			continue;
+
+		sym = guest_image__symbol(image, addr, &start);
+		if (sym && !strstarts(sym->name, "__pfx_")) {
+			fit->hits++;
+			fit->score += addr == start;
+			pointers += !ev->clues[i].leaf;
+			roots += is_stack_root(sym->name);
+		} else if (sym || ev->clues[i].leaf) {
+			/* Padding, or no code at all. */
+			count(fit, SCORE_MISS);
+		}
+	}
+
+	if (image->is_linux && !image->is_module && pointers >= 8 && !roots)
+		fit->misses += fit->hits;
+	fit->score += fit->hits > 0;
+}
+
+void guest_fit__weigh(struct guest_fit *fit, const struct guest_image *image, u64 bias,
+		      const struct guest_evidence *ev, unsigned int bits)
+{
+	bool is_64bit = bits ? bits == 64 : image->is_64bit;
+	int score = fit->score;
+
+	if (!image->has_code) {
+		weigh_list(fit, image, bias, ev);
+		return;
+	}
+
+	for (size_t i = 0; i < ev->nr && fit->score - score > SCORE_HOPELESS; i++) {
+		const struct guest_clue *clue = &ev->clues[i];
+		int weight;
+
+		if (!holds(image, clue->addr - bias))
+			continue;
+
+		weight = weigh_code(image, clue->addr - bias, clue->leaf, is_64bit);
+		/* Small numbers on a stack are seldom addresses. */
+		if (weight > 0 || clue->leaf || clue->addr >= 0x10000)
+			count(fit, weight);
+	}
+}
+
+/* Stacks have leftovers, and code is patched, so a few misses are normal. */
+bool guest_fit__good(const struct guest_fit *fit)
+{
+	return !fit->impossible && fit->score > 0 && fit->misses * 8 <= fit->hits;
+}
+
+bool guest_fit__sure(const struct guest_fit *fit)
+{
+	return guest_fit__good(fit) && fit->score >= SCORE_SURE;
+}
+
+bool guest_fit__refuted(const struct guest_fit *fit)
+{
+	return fit->impossible || (fit->misses >= 3 && !guest_fit__good(fit));
+}
+
+static struct guest_fit fit_at(struct guest_image *image, u64 bias,
+			       const struct guest_boot_id *id, const struct guest_evidence *ev)
+{
+	struct guest_fit fit = { .image = image, .bias = bias };
+
+	if (image->end + bias <= image->start + bias)
+		fit.impossible = true;
+	else
+		guest_fit__weigh(&fit, image, bias, ev, id->bits);
+	return fit;
+}
+
+struct search {
+	struct guest_fit	best;
+	int			second;
+	unsigned int		tried;
+};
+
+static void try_bias(struct search *s, u64 bias, const struct guest_boot_id *id,
+		     const struct guest_evidence *ev)
+{
+	struct guest_fit fit;
+
+	if (s->tried && bias == s->best.bias)
+		return;
+
+	fit = fit_at(s->best.image, bias, id, ev);
+	if (!fit.hits && !fit.misses)
+		return;
+
+	if (!s->tried++ || fit.score > s->best.score) {
+		s->second = max_t(int, s->second, s->best.score);
+		s->best = fit;
+	} else {
+		s->second = max_t(int, s->second, fit.score);
+	}
+}
+
+/* Let the evidence vote on every place that the image can have. */
+static struct guest_fit search(struct guest_image *image, const struct guest_boot_id *id,
+			       const struct guest_evidence *ev)
+{
+	struct search s = { .best.image = image };
+	unsigned int anchors = 0;
+
+	if (is_linux_x86_64(image)) {
+		u64 first = X86_64_KERNEL_START - round_down(image->start, image->align);
+
+		for (u64 offset = 0; offset < X86_64_KERNEL_SIZE; offset += image->align)
+			try_bias(&s, first + offset, id, ev);
+		anchors = MAX_ANCHORS;
+	}
+
+	for (size_t i = 0; i < ev->nr && anchors < MAX_ANCHORS; i++) {
+		u64 ip = ev->clues[i].addr;
+		u64 bias = round_down(ip - image->start, image->align);
+
+		if (!ev->clues[i].leaf)
+			continue;
+		anchors++;
+
+		for (size_t n = 0; n < MAX_PLACES && holds(image, ip - bias); n++) {
+			try_bias(&s, bias, id, ev);
+			bias -= image->align;
+		}
+		if (guest_fit__sure(&s.best))
+			break;
+	}
+
+	/* Among many places, one fits a little by chance. */
+	if (s.tried)
+		s.best.score -= max_t(int, s.second, ilog2(s.tried) + 1);
+	return s.best;
+}
+
+static const char *entry_symbol(const struct guest_image *image, const struct guest_boot_id *id)
+{
+	if (!image->is_linux)
+		return NULL;
+	if (id->entry_kind == PERF_GUEST_ENTRY_X86_LSTAR)
+		return "entry_SYSCALL_64";
+	if (id->entry_kind == PERF_GUEST_ENTRY_X86_SYSENTER)
+		return "entry_SYSENTER_32";
+	return NULL;
+}
+
+struct guest_fit guest_image__fit(struct guest_image *image, const struct guest_boot_id *id,
+				  const struct guest_evidence *ev, const u64 *slide)
+{
+	struct guest_fit none = { .image = image, .impossible = true };
+	const char *name = entry_symbol(image, id);
+	u64 entry;
+
+	if (image->is_linux && id->bits && image->is_64bit != (id->bits == 64))
+		return none;
+	if (slide)
+		return fit_at(image, *slide, id, ev);
+
+	if (name && guest_image__symbol_addr(image, name, &entry)) {
+		if (!((id->entry - entry) % image->align))
+			return fit_at(image, id->entry - entry, id, ev);
+		/* With page table isolation, Linux 4.14 to 4.19 enter by a trampoline. */
+		if (!is_linux_x86_64(image) || id->entry >= X86_64_KERNEL_START)
+			return none;
+	}
+
+	return image->align && image->has_code ? search(image, id, ev) : fit_at(image, 0, id, ev);
+}
+
+bool guest_image__doubt(const struct guest_image *image, u64 bias, const u64 *addrs, size_t nr)
+{
+	unsigned int inside = 0, calls = 0;
+
+	if (!nr || !image->has_code)
+		return false;
+
+	for (size_t i = 1; i < nr; i++) {
+		if (guest_image__code(image, addrs[i] - bias)) {
+			inside++;
+			calls += guest_image__follows_call(image, addrs[i] - bias);
+		}
+	}
+	if (calls && calls * 4 >= inside)
+		return false;
+	if (inside >= 4)
+		return true;
+
+	if (is_linux_x86_64(image) && addrs[0] - X86_64_KERNEL_START >= X86_64_KERNEL_SIZE)
+		return false;
+	return !holds(image, addrs[0] - bias);
+}
+
+bool guest_symtab__describes(const struct guest_symtab *tab, const struct guest_image *image,
+			     u64 *delta)
+{
+	const struct guest_section *text = guest_image__section(image, ".text");
+	const struct guest_symbol *sym = guest_symtab__find(tab, "_stext");
+	unsigned int tested = 0, right = 0;
+	u64 stext = text ? text->addr : image->start;
+
+	guest_image__symbol_addr(image, "_stext", &stext);
+	*delta = image->is_linux && sym ? stext - sym->addr : 0;
+
+	for (size_t i = 0; i < tab->nr; i += tab->nr / 1024 + 1) {
+		u64 start, addr = tab->syms[i].addr + *delta;
+
+		if (tab->syms[i].module || tab->syms[i].type != STT_FUNC)
+			continue;
+
+		tested++;
+		if (image->symtab.nr)
+			right += guest_image__symbol(image, addr, &start) && start == addr;
+		else
+			right += guest_image__starts_insn(image, addr, image->is_64bit);
+	}
+	return tested && right >= tested - tested / 16;
+}

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef __PERF_GUEST_MODULES_H
+#define __PERF_GUEST_MODULES_H
+
+#include <stdbool.h>
+#include <linux/types.h>
+
+struct guest_boot;
+struct guest_modules;
+struct guest_object;
+struct guest_source;
+struct guest_vm;
+struct perf_sample;
+
+/* For a boot whose kernel is placed.  NULL, which all these take, means none. */
+struct guest_modules *guest_modules__new(struct guest_vm *vm, struct guest_boot *boot);
+void guest_modules__delete(struct guest_modules *mods);
+
+void guest_modules__update(struct guest_modules *mods, const struct perf_sample *sample);
+void guest_modules__map(struct guest_modules *mods, bool mapped);
+const struct guest_object *guest_modules__find(const struct guest_modules *mods, u64 addr);
+
+/* In ko.c: the image of a module for the VM's @release, or NULL. */
+struct guest_image *guest_vm__find_ko(struct guest_vm *vm, const char *name, const char *release);
+void guest_source__forget_modules(struct guest_source *symfs);
+
+#endif /* __PERF_GUEST_MODULES_H */

@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Setting up events to sample guests, for perf record and perf top.
+ * Call init, add_default_event and config, in that order.
+ */
+#ifndef __PERF_GUEST_RECORD_H
+#define __PERF_GUEST_RECORD_H
+
+#include <stdbool.h>
+#include <linux/types.h>
+
+struct evlist;
+struct evsel;
+struct option;
+struct perf_sample;
+struct record_opts;
+struct target;
+
+/* Holds the largest of Linux's kernel stacks, and one that links to it. */
+#define GUEST_STACK_SIZE_DEFAULT	32768
+
+enum guest_method {
+	GUEST_METHOD_AUTO,
+	GUEST_METHOD_DWARF,
+	GUEST_METHOD_FP,
+	GUEST_METHOD_SCAN,
+	GUEST_METHOD_LEAF,
+};
+
+/* The argument of --guest-call-graph; all zero is the default. */
+struct guest_call_graph {
+	enum guest_method kernel;
+	enum guest_method user;
+	u32 stack_size;
+	u32 stack_align;
+	u64 text_start;
+	u64 text_end;
+	u8 max_stacks;
+	/* Guest data in host samples that fall in the handling of an exit. */
+	bool exits;
+};
+
+struct guest_record {
+	struct guest_call_graph call_graph;
+	/* --guest-call-graph was given. */
+	bool call_graph_set;
+	/* --guest, or what implies it.  If not set, the calls below do nothing. */
+	bool enabled;
+	/* The kernel takes the guest sample bits. */
+	bool supported;
+	/* What guest_record__note_sample() has seen. */
+	bool seen_guest;
+};
+
+static inline bool guest_call_graph__copies_kernel(const struct guest_call_graph *cg)
+{
+	return cg->kernel == GUEST_METHOD_AUTO || cg->kernel == GUEST_METHOD_DWARF;
+}
+
+static inline bool guest_call_graph__copies_user(const struct guest_call_graph *cg)
+{
+	return cg->user == GUEST_METHOD_DWARF;
+}
+
+int guest_call_graph__parse(struct guest_call_graph *cg, const char *str);
+int guest_record__parse_call_graph(const struct option *opt, const char *str, int unset);
+
+#define OPTS_GUEST_RECORD(guest)							\
+	OPT_BOOLEAN(0, "guest", &(guest)->enabled,					\
+		    "sample KVM guests too; with -g, their call graphs"),		\
+	OPT_CALLBACK(0, "guest-call-graph", (guest), "method[,size][,key=value]...",	\
+		     "how to get a guest's call graph, implies --guest and -g\n"	\
+		     "\t\t\t  method: auto (default), dwarf, fp, scan or leaf\n"	\
+		     "\t\t\t  keys: user=method text=lo-hi align=bytes links=n "	\
+		     "exits=on",							\
+		     guest_record__parse_call_graph)
+
+bool guest_pmu_is_mediated(void);
+
+void guest_record__init(struct guest_record *guest, struct record_opts *opts);
+int guest_record__add_default_event(const struct guest_record *guest, struct evlist *evlist);
+void guest_record__config(const struct guest_record *guest, struct evlist *evlist,
+			  const struct record_opts *opts);
+void evsel__give_up_guest(struct evsel *evsel);
+
+unsigned int guest_call_graph__freq(const struct guest_call_graph *cg, unsigned int cpus);
+void guest_record__set_rate(const struct guest_record *guest, struct evlist *evlist,
+			    struct record_opts *opts);
+
+void guest_record__note_sample(struct guest_record *guest, const struct perf_sample *sample);
+void guest_record__warn_if_none(const struct guest_record *guest, struct evlist *evlist,
+				const struct target *target);
+
+#endif /* __PERF_GUEST_RECORD_H */

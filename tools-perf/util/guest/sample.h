@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The guest block of a sample, PERF_SAMPLE_GUEST_TYPE: parsing and writing it,
+ * and reading the registers and the stack copy in it.
+ */
+#ifndef __PERF_GUEST_SAMPLE_H
+#define __PERF_GUEST_SAMPLE_H
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <sys/types.h>
+#include <linux/perf_event.h>
+#include <linux/types.h>
+#include "util/sample.h"
+
+/* More than attr.guest_max_stacks can ask for. */
+#define GUEST_SAMPLE_MAX_SEGMENTS	256
+
+/* Was the sample taken while a guest ran?  It need not have a guest block. */
+static inline bool perf_sample__in_guest(const struct perf_sample *sample)
+{
+	return sample->cpumode == PERF_RECORD_MISC_GUEST_KERNEL ||
+	       sample->cpumode == PERF_RECORD_MISC_GUEST_USER;
+}
+
+/* The VM that a sample belongs to, or 0 if the sample has no guest block. */
+static inline u64 guest_sample__vm_id(const struct guest_sample *guest)
+{
+	return guest->info ? guest->info->vm_id : 0;
+}
+
+/* The copied bytes, in the guest's byte order.  Only @seg->valid are of use. */
+static inline const void *guest_segment__data(const struct perf_guest_segment *seg)
+{
+	return seg + 1;
+}
+
+static inline const struct perf_guest_segment *
+guest_segment__next(const struct perf_guest_segment *seg)
+{
+	return guest_segment__data(seg) + seg->size;
+}
+
+#define guest_sample__for_each_segment(guest, seg)			\
+	for (seg = (guest)->segments; seg != (guest)->segments_end;	\
+	     seg = guest_segment__next(seg))
+
+int guest_sample__reg(const struct guest_sample *guest, unsigned int id, u64 *value);
+const void *guest_sample__stack(const struct guest_sample *guest, u64 addr, size_t *len);
+int guest_sample__read_word(const struct guest_sample *guest, u64 addr, size_t size, u64 *value);
+
+ssize_t guest_sample__parse(struct guest_sample *guest, const struct perf_event_attr *attr,
+			    void *block, const void *end, bool swapped);
+size_t guest_sample__size(const struct guest_sample *guest, u64 sample_type);
+void *guest_sample__synthesize(const struct guest_sample *guest, u64 sample_type, void *block);
+
+const char *guest_status__name(unsigned int status);
+void guest_sample__fprintf(const struct guest_sample *guest, u16 e_machine, FILE *fp);
+
+#endif /* __PERF_GUEST_SAMPLE_H */

@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Copies of a guest's /proc/kallsyms, System.map and /proc/modules.  Unlike the
+ * host's, they have been through terminals, editors and other systems.
+ */
+#include "text.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <linux/ctype.h>
+#include <linux/string.h>
+#include "../strbuf.h"
+#include "symtab.h"
+
+#define BLANKS " \t"
+
+/* Neither a pipe nor a mounted /proc tells its size: read to the end. */
+static const char *read_text(const char *path, struct strbuf *text)
+{
+	const char *why = NULL;
+	char buf[16384];
+	ssize_t len;
+	int fd;
+
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return strerror(errno);
+
+	while (!why && (len = read(fd, buf, sizeof(buf)))) {
+		if (len < 0)
+			why = strerror(errno);
+		else if (!text->len && len >= 2 &&
+			 (!memcmp(buf, "\xff\xfe", 2) || !memcmp(buf, "\xfe\xff", 2)))
+			why = "it is UTF-16; convert it with 'iconv -f UTF-16 -t UTF-8'";
+		else if (memchr(buf, 0, len))
+			why = "it is not text; give an ELF file or a vmlinuz to --guestvmlinux";
+		else if (text->len + len > GUEST_MAX_TEXT_SIZE)
+			why = "it is larger than the limit of 256 MiB";
+		else if (strbuf_add(text, buf, len))
+			why = strerror(ENOMEM);
+	}
+	close(fd);
+	return why;
+}
+
+static bool parse_number(const char *str, int base, u64 *value)
+{
+	char *end;
+
+	if (!str || !isxdigit(*str))
+		return false;
+	errno = 0;
+	*value = strtoull(str, &end, base);
+	return !errno && !*end;
+}
+
+/* ADDRESS TYPE NAME [MODULE], or nothing at all. */
+static int parse_symbol(char *line, struct guest_symtab *tab)
+{
+	char *type, *name, *module;
+	u64 addr;
+
+	if (!parse_number(strtok_r(line, BLANKS, &name), 16, &addr))
+		return 0;
+	type = strtok_r(NULL, BLANKS, &name);
+	if (!type || type[1] || !name)
+		return 0;
+
+	name = strim(name);
+	if (!*name)
+		return 0;
+
+	module = strrchr(name, '[');
+	if (module && module > name && isspace(module[-1]) && module[strlen(module) - 1] == ']') {
+		*module++ = '\0';
+		module[strlen(module) - 1] = '\0';
+	} else {
+		module = NULL;
+	}
+	return guest_symtab__add_nm(tab, addr, *type, strim(name), module);
+}
+
+/* NAME SIZE USERS USED-BY STATE ADDRESS [TAINTS], or nothing at all. */
+static int parse_module(char *line, struct guest_symtab *tab)
+{
+	struct guest_symbol mod = {};
+	char *field[6], *rest;
+
+	for (int i = 0; i < 6; i++) {
+		field[i] = strtok_r(i ? NULL : line, BLANKS, &rest);
+		if (!field[i])
+			return 0;
+	}
+	if (!parse_number(field[1], 10, &mod.size) || strncasecmp(field[5], "0x", 2) ||
+	    !parse_number(field[5], 16, &mod.addr))
+		return 0;
+
+	return tab->nr == GUEST_MAX_MODULES ? -E2BIG : guest_symtab__add(tab, mod, field[0], NULL);
+}
+
+static int parse_lines(const char *text, bool modules, struct guest_symtab *tab)
+{
+	char *copy = strdup(text), *rest;
+	int err = 0;
+
+	if (!copy)
+		return -ENOMEM;
+
+	for (char *line = strtok_r(copy, "\r\n", &rest); line && !err;
+	     line = strtok_r(NULL, "\r\n", &rest)) {
+		if (strstarts(line, "\xef\xbb\xbf"))
+			line += 3;
+		err = modules ? parse_module(line, tab) : parse_symbol(line, tab);
+	}
+	free(copy);
+	return err;
+}
+
+/* Why did @text yield nothing? */
+static const char *diagnose(const char *text, bool modules)
+{
+	struct guest_symtab other = {};
+	bool swapped;
+
+	if (!*skip_spaces(text))
+		return "it is empty; in the guest, save it with cat, as scp finds no bytes in /proc";
+
+	parse_lines(text, !modules, &other);
+	swapped = other.nr;
+	guest_symtab__exit(&other);
+
+	if (modules)
+		return swapped ? "it is a list of symbols; give it to --guestkallsyms" :
+		       "it has no module addresses; save the guest's /proc/modules, not lsmod's output";
+	return swapped ? "it is a list of modules; give it to --guestmodules" :
+	       "it has no lines of address, type and name; save the guest's /proc/kallsyms";
+}
+
+static const char *check_addresses(const struct guest_symtab *tab, bool modules)
+{
+	const struct guest_symbol *sym;
+	bool nonzero = false;
+
+	guest_symtab__for_each(tab, sym) {
+		if (sym->addr && (modules || sym->type == STT_FUNC))
+			return NULL;
+		nonzero |= sym->addr != 0;
+	}
+	if (nonzero)
+		return "it lists no function; if it is a placeholder, use the guest's /proc/kallsyms or its vmlinuz";
+	return "all its addresses are zero; save it as root, with kernel.kptr_restrict below 2";
+}
+
+const char *guest_text__read(const char *path, bool modules, struct guest_symtab *tab)
+{
+	struct strbuf text = STRBUF_INIT;
+	const char *why = read_text(path, &text);
+
+	if (!why) {
+		const char *str = text.len ? text.buf : "";
+		int err = parse_lines(str, modules, tab);
+
+		if (err == -E2BIG)
+			why = modules ? "it has more modules than the limit of 16384" :
+					"it has more symbols than the limit of 4194304";
+		else if (err)
+			why = strerror(-err);
+		else
+			why = tab->nr ? check_addresses(tab, modules) : diagnose(str, modules);
+	}
+
+	if (why)
+		guest_symtab__exit(tab);
+	strbuf_release(&text);
+	return why;
+}

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The guest's part of a sample's call chain, whether the kernel walked it or
+ * only copied the stack.
+ */
+#ifndef __PERF_GUEST_UNWIND_H
+#define __PERF_GUEST_UNWIND_H
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <linux/types.h>
+
+struct guest_vm;
+struct ip_callchain;
+struct option;
+struct perf_sample;
+
+/* The most frames that a chain can have. */
+#define GUEST_MAX_FRAMES	2048
+
+/**
+ * struct guest_frame - one frame of a guest's call chain
+ * @ip:    an address in the guest, as it was found
+ * @user:  the frame ran in guest user mode
+ * @exact: @ip is an interrupted instruction.  Otherwise it is a return
+ *         address, and the call that it follows is at @ip - 1.
+ * @guess: found by looking at the stack; no table vouches for it
+ */
+struct guest_frame {
+	u64	ip;
+	bool	user;
+	bool	exact;
+	bool	guess;
+};
+
+/**
+ * guest_unwind() - get the guest frames of a sample
+ * @vm:        what guest_vm__for_sample() gave for @sample
+ * @sample:    a guest sample, or a host sample that carries guest data
+ * @max_stack: the most frames wanted; the leaf is given regardless
+ * @frames:    set to the frames, callee first and kernel before user.  They
+ *             belong to @vm, and last until the next call for it.
+ *
+ * A chain that breaks keeps the frames that it has.  Each sample is counted
+ * for guest_unwind__fprintf_summary(), once even if it is asked for twice in
+ * a row.
+ *
+ * Return: the number of frames, which is 0 only if the sample has no guest IP,
+ * or -ENOMEM.
+ */
+int guest_unwind(struct guest_vm *vm, const struct perf_sample *sample,
+		 int max_stack, const struct guest_frame **frames);
+
+/* The number of entries in @callchain that precede its first guest context. */
+u64 guest_callchain__host_length(const struct ip_callchain *callchain);
+
+/* How the last chain of @vm ended, as an enum perf_guest_status. */
+unsigned int guest_unwind__status(struct guest_vm *vm);
+
+/*
+ * Print one line that says how many of the chains of @vm are whole, why the
+ * others are not and what would help.  Prints nothing if it had no chains.
+ */
+size_t guest_unwind__fprintf_summary(struct guest_vm *vm, FILE *fp);
+
+int guest_unwind__parse_method(const struct option *opt, const char *arg, int unset);
+
+#define OPT_GUEST_UNWIND()							\
+	OPT_CALLBACK(0, "guest-unwind", NULL, "method",				\
+		     "how to unwind guest stacks: auto (default), orc, libdw, "	\
+		     "libunwind, fp or scan", guest_unwind__parse_method)
+
+#endif /* __PERF_GUEST_UNWIND_H */

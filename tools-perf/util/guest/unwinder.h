@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * What the guest unwinders share.  A stack is unwound one frame at a time, so
+ * that each frame can use the best method that its code has to offer.
+ */
+#ifndef __PERF_GUEST_UNWINDER_H
+#define __PERF_GUEST_UNWINDER_H
+
+#include <stdbool.h>
+#include <linux/compiler.h>
+#include <linux/perf_event.h>
+#include <linux/types.h>
+#include "util/guest/unwind.h"
+#include "util/hashmap.h"
+
+struct guest_cursor;
+struct guest_image;
+struct guest_sample;
+
+/* Registers are numbered as in asm/perf_regs.h. */
+#define GUEST_MAX_REGS	33
+
+enum guest_step {
+	GUEST_STEP_OK,
+	GUEST_STEP_END,		/* The outermost frame */
+	GUEST_STEP_NO_RULE,	/* The method knows nothing of this code */
+	GUEST_STEP_NO_STACK,	/* It needs a word that was not copied */
+	GUEST_STEP_BAD,		/* What it found cannot be a frame */
+};
+
+/*
+ * Find the frame outside of @c.  @next starts as a copy of @c that is at a
+ * return address; the method sets its IP, its SP and what else has changed.
+ */
+typedef enum guest_step guest_step_fn(const struct guest_cursor *c, struct guest_cursor *next);
+
+struct guest_arch {
+	u16		e_machine_32, e_machine_64;
+	u8		reg_ip, reg_sp, reg_fp;
+	/* By the architecture's own unwind tables. */
+	guest_step_fn	*step_table;
+	/* By reading the code, where it does not have its usual frame. */
+	guest_step_fn	*step_code;
+	guest_step_fn	*step_fp;
+	/* Does @image have the architecture's own unwind tables? */
+	bool		(*has_table)(struct guest_image *image);
+	/* Move @c to user mode, if that is what @addr has the saved state of. */
+	bool		(*enter_user)(struct guest_cursor *c, u64 addr);
+	/* Can the call that returns to @c have left its image? */
+	bool		(*calls_out)(const struct guest_cursor *c);
+};
+
+extern const struct guest_arch guest_arch_x86;
+
+/* Where the caller's state is, in bytes from the stack pointer. */
+struct guest_code_rule {
+	bool	known;
+	bool	fp_saved;
+	int	fp;
+	int	return_address;
+};
+
+/* What is known of one address in an image.  Each method fills in its part. */
+struct guest_site {
+	/* In the image, and within the call if this is a return address. */
+	u64				addr;
+	bool				follows_call;
+	bool				starts_function;
+	bool				in_entry_point;
+
+	bool				orc_done, code_done, libdw_done;
+	const struct guest_orc_row	*orc;
+	struct guest_code_rule		code;
+	void				*libdw;
+};
+
+/* What is known of an image, for all the VMs that run it. */
+struct guest_tables {
+	struct hashmap		sites;
+	u64			entry_point;
+	/* Linux's code for entering and leaving the kernel. */
+	u64			entry_text_start, entry_text_end;
+
+	bool			orc_done, libdw_done, libunwind_done;
+	struct guest_orc	*orc;
+	struct guest_libdw	*libdw;
+	struct guest_libunwind	*libunwind;
+};
+
+/* One frame, with the registers that are known in it. */
+struct guest_cursor {
+	struct guest_vm			*vm;
+	const struct guest_sample	*sample;
+	const struct guest_arch		*arch;
+	/* The steps that this sample may still take, trials included. */
+	int				*budget;
+
+	struct guest_frame		frame;
+	/* The frames inside of this one were linked by frame pointers. */
+	bool				has_fp;
+	/* The IP follows a trap, and so need not follow a call. */
+	bool				trapped;
+	/* The IP is yet to be jumped to: no part of the chain. */
+	bool				hidden;
+	u8				word_size;
+
+	/* All NULL unless there is an image with the code at the IP. */
+	struct guest_image		*image;
+	struct guest_tables		*tables;
+	struct guest_site		*site;
+
+	u64				sp;
+	u64				known_regs;
+	u64				regs[GUEST_MAX_REGS];
+};
+
+/* unwind-cursor.c */
+struct guest_tables *guest_image__tables(struct guest_image *image);
+void guest_cursor__locate(struct guest_cursor *c);
+bool guest_cursor__reg(const struct guest_cursor *c, unsigned int id, u64 *value);
+void guest_cursor__set_reg(struct guest_cursor *c, unsigned int id, u64 value);
+bool guest_cursor__read(const struct guest_cursor *c, u64 addr, u64 *value);
+void guest_cursor__restore(struct guest_cursor *c, unsigned int id, u64 addr);
+u16 guest_cursor__e_machine(const struct guest_cursor *c);
+bool guest_cursor__has_table(const struct guest_cursor *c);
+enum guest_step guest_cursor__try(const struct guest_cursor *c, struct guest_cursor *next,
+				  guest_step_fn *method, bool trusted);
+
+/* unwind.c */
+enum guest_step guest_unwind__step(const struct guest_cursor *c, struct guest_cursor *next);
+
+/* unwind-scan.c */
+guest_step_fn guest_scan__step, guest_scan__step_checked;
+
+/* unwind-libdw.c and unwind-libunwind.c */
+#ifdef HAVE_LIBDW_SUPPORT
+guest_step_fn guest_libdw__step;
+void guest_libdw__delete(struct guest_libdw *libdw);
+#else
+#define guest_libdw__step NULL
+static inline void guest_libdw__delete(struct guest_libdw *libdw __maybe_unused) {}
+#endif
+
+#ifdef HAVE_LIBUNWIND_SUPPORT
+guest_step_fn guest_libunwind__step;
+void guest_libunwind__delete(struct guest_libunwind *libunwind);
+#else
+#define guest_libunwind__step NULL
+static inline void guest_libunwind__delete(struct guest_libunwind *libunwind __maybe_unused) {}
+#endif
+
+#endif /* __PERF_GUEST_UNWINDER_H */
