@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Fuzz the readers of guests' files.  An input is tried as an image (ELF,
+ * module, vmlinuz), as a kallsyms and as a /proc/modules; whatever loads is
+ * then looked into and matched against addresses, as for a report.
+ */
+// sources: util/guest/image.c util/guest/elf.c util/guest/kallsyms.c util/guest/unpack.c
+// sources: util/guest/symtab.c util/guest/text.c util/guest/match.c util/guest/x86-code.c
+// sources: util/dso.c util/symbol.c util/srcline.c util/strbuf.c util/mutex.c util/path.c
+// sources: ../arch/x86/lib/insn.c ../arch/x86/lib/inat.c ../lib/symbol/kallsyms.c
+// sources: ../lib/ctype.c ../lib/rbtree.c ../lib/string.c ../lib/vsprintf.c ../lib/zalloc.c
+// flags: -DHAVE_LZMA_SUPPORT -DHAVE_ZLIB_SUPPORT -DHAVE_ZSTD_SUPPORT -lelf -llzma -lz -lzstd
+// flags: -DGUEST_MAX_UNPACKED_SIZE=4194304
+// max_len: 16384
+// quick_runs: 5000
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <sys/mman.h>
+#include <linux/kernel.h>
+#include <linux/perf_event.h>
+
+#include "util/dso.h"
+#include "util/guest/evidence.h"
+#include "util/guest/image.h"
+#include "util/guest/match.h"
+#include "util/guest/text.h"
+#include "util/symbol.h"
+
+#define NR_CLUES	16
+
+/* What dso__delete() releases of the features that are never used here. */
+void annotated_data_type__tree_delete(struct rb_root *root) {}
+void global_var_type__tree_delete(struct rb_root *root) {}
+void auxtrace_cache__free(struct auxtrace_cache *cache) {}
+void dso__free_a2l(struct dso *dso) {}
+void nsinfo__put(struct nsinfo *nsi) {}
+
+/* The sanitizer does not see past the end of a mapped file; the kernel does. */
+static void check_sections(const struct guest_image *image)
+{
+	for (size_t i = 0; i < image->nr_sections; i++) {
+		const struct guest_section *sec = &image->sections[i];
+
+		assert(sec->size && (!i || sec[-1].addr + sec[-1].size <= sec->addr));
+		if (sec->data) {
+			assert(guest_image__bytes(image, sec->addr, sec->size) == sec->data);
+			assert(!guest_image__bytes(image, sec->addr + 1, sec->size));
+			(void)((const volatile u8 *)sec->data)[sec->size - 1];
+		}
+	}
+}
+
+static void check_symbols(const struct guest_image *image)
+{
+	u64 last = 0;
+
+	for (struct symbol *sym = dso__first_symbol(image->dso); sym; sym = dso__next_symbol(sym)) {
+		assert(sym->start >= last && sym->end > sym->start);
+		last = sym->end;
+		for (const char *c = sym->name; *c; c++)
+			assert(*c >= ' ' && *c <= '~');
+	}
+}
+
+static void use(struct guest_image *image)
+{
+	struct guest_boot_id id = { .bits = image->is_64bit ? 64 : 32 };
+	struct guest_clue clues[NR_CLUES];
+	struct guest_evidence ev = { .clues = clues, .nr = NR_CLUES };
+	u64 addrs[NR_CLUES], delta, slide = 0;
+
+	assert(image->start < image->end);
+	check_sections(image);
+	check_symbols(image);
+
+	/* Half of them at each end of the code. */
+	for (int i = 0; i < NR_CLUES; i++) {
+		addrs[i] = i & 1 ? image->start + i : image->end - i;
+		clues[i] = (struct guest_clue) { addrs[i], i % 8 == 1 };
+	}
+
+	guest_image__doubt(image, 0, addrs, NR_CLUES);
+	guest_image__fit(image, &id, &ev, &slide);
+	guest_symtab__describes(&image->symtab, image, &delta);
+
+	id.entry_kind = PERF_GUEST_ENTRY_X86_LSTAR;
+	id.entry = image->start;
+	guest_image__fit(image, &id, &ev, NULL);
+	guest_image__delete(image);
+}
+
+static void read_as_text(const char *path, bool modules)
+{
+	struct guest_symtab tab = {};
+	struct guest_image *image;
+
+	if (guest_text__read(path, modules, &tab))
+		return;
+
+	image = guest_image__new_list(path, &tab, tab.syms, tab.nr, tab.syms[tab.nr - 1].module);
+	if (image)
+		use(image);
+	guest_symtab__exit(&tab);
+}
+
+int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
+{
+	int fd = memfd_create("input", 0);
+	struct guest_image *image;
+	const char *why;
+	char path[64];
+
+	if (fd < 0 || write(fd, data, size) != size)
+		abort();
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+
+	/* The demanglers are not the series' own. */
+	symbol_conf.demangle = false;
+
+	image = guest_image__new(path, &why);
+	assert(!image != !why);
+	if (image)
+		use(image);
+
+	read_as_text(path, false);
+	read_as_text(path, true);
+	close(fd);
+	return 0;
+}

@@ -1,0 +1,311 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Fuzz the guest unwinders.  An input is a kernel (code, ORC tables and DWARF
+ * CFI) and a sample of it (registers, two stacks and a ready-made chain).
+ */
+// sources: util/guest/unwind.c util/guest/unwind-cursor.c util/guest/unwind-scan.c
+// sources: util/guest/unwind-summary.c util/guest/unwind-libdw.c util/guest/sample.c
+// sources: util/guest/unwind-x86.c util/guest/unwind-x86-code.c util/guest/unwind-x86-orc.c
+// sources: util/hashmap.c util/dwarf-regs.c util/dwarf-regs-arch/dwarf-regs-x86.c
+// sources: ../arch/x86/lib/insn.c ../arch/x86/lib/inat.c ../lib/hweight.c
+// flags: -DHAVE_LIBELF_SUPPORT -DHAVE_LIBDW_SUPPORT -lelf -ldw
+// max_len: 2048
+#include <elf.h>
+#include <libelf.h>
+#include <stdlib.h>
+#include <string.h>
+#include <linux/kernel.h>
+
+#include "util/env.h"
+#include "util/event.h"
+#include "util/evsel.h"
+#include "util/guest/image.h"
+#include "util/guest/sample.h"
+#include "util/guest/unwind.h"
+#include "util/guest/vm.h"
+#include "util/symbol.h"
+
+#define NR_REGS		24
+#define REG_SP		7
+#define REG_IP		8
+#define FUNCTION_SIZE	16
+
+enum { TEXT, ORC_IP, ORC, EH_FRAME, NR_SECTIONS };
+
+/* What is left of the input. */
+static const u8 *input;
+static size_t input_size;
+
+static struct guest_section sections[NR_SECTIONS];
+static struct guest_image image;
+static struct guest_object kernel;
+static u64 stack_top[2];
+
+static u8 take_byte(void)
+{
+	if (!input_size)
+		return 0;
+
+	input_size--;
+	return *input++;
+}
+
+/* In an allocation of its own, so that the sanitizer sees its bounds. */
+static void take_section(int index, const char *name, u64 addr, size_t size)
+{
+	u8 *data = malloc(size);
+
+	for (size_t i = 0; i < size; i++)
+		data[i] = take_byte();
+	sections[index] = (struct guest_section){ name, data, addr, size, index == TEXT };
+}
+
+/* Random words would never point at the code or the stack. */
+static u64 take_word(void)
+{
+	u8 kind = take_byte(), value = take_byte();
+
+	switch (kind % 8) {
+	case 0:
+		return value;
+	case 1:
+		return kernel.start + value;
+	case 2:
+	case 3:
+		return stack_top[kind % 2] - value * 4 + kind / 128;
+	case 4:
+		return 0x202;
+	case 5:
+		return kernel.start + 0x1000000 + value;
+	case 6:
+		return PERF_CONTEXT_GUEST_USER + (s8)value * 128;
+	default:
+		return (u64)(s8)value << kind / 8 * 2;
+	}
+}
+
+static void *take_segment(void *pos, u64 top, size_t word_size)
+{
+	struct perf_guest_segment *seg = pos;
+	size_t nr = take_byte() % 64 * 2;
+
+	seg->size = nr * word_size;
+	seg->valid = seg->size - min_t(u64, seg->size, take_byte() % 2 * 3);
+	seg->address = top - seg->size;
+	for (size_t i = 0; i < nr; i++) {
+		u64 word = take_word();
+
+		memcpy((u8 *)(seg + 1) + i * word_size, &word, word_size);
+	}
+	return (u8 *)(seg + 1) + seg->size;
+}
+
+/* An ELF file with nothing but .eh_frame, for libdw. */
+static Elf *make_elf(void)
+{
+	static const char names[] = "\0.eh_frame";
+	static struct file {
+		Elf64_Ehdr	ehdr;
+		Elf64_Shdr	shdr[3];
+		u8		eh_frame[256];
+		char		names[sizeof(names)];
+	} file;
+
+	file = (struct file){
+		.ehdr = {
+			.e_ident	= { 0x7f, 'E', 'L', 'F', ELFCLASS64, ELFDATA2LSB, 1 },
+			.e_type		= ET_EXEC,
+			.e_machine	= image.e_machine,
+			.e_version	= EV_CURRENT,
+			.e_shoff	= offsetof(struct file, shdr),
+			.e_shentsize	= sizeof(Elf64_Shdr),
+			.e_shnum	= 3,
+			.e_shstrndx	= 2,
+		},
+		.shdr[1] = {
+			.sh_name	= 1,
+			.sh_type	= SHT_PROGBITS,
+			.sh_addr	= sections[EH_FRAME].addr,
+			.sh_offset	= offsetof(struct file, eh_frame),
+			.sh_size	= sections[EH_FRAME].size,
+		},
+		.shdr[2] = {
+			.sh_type	= SHT_STRTAB,
+			.sh_offset	= offsetof(struct file, names),
+			.sh_size	= sizeof(names),
+		},
+	};
+	memcpy(file.eh_frame, sections[EH_FRAME].data, sections[EH_FRAME].size);
+	memcpy(file.names, names, sizeof(names));
+	elf_version(EV_CURRENT);
+	return elf_memory((char *)&file, sizeof(file));
+}
+
+static void take_kernel(u8 flags)
+{
+	bool is_64bit = flags & 1;
+	u64 start = is_64bit ? 0xffffffff81000000 : 0xc1000000;
+	size_t rows = take_byte() % 32;
+
+	take_section(TEXT, ".text", start, take_byte());
+	take_section(ORC_IP, ".orc_unwind_ip", start + 0x100, rows * 4);
+	take_section(ORC, ".orc_unwind", start + 0x200, rows * 6 + (flags == 0xff));
+	take_section(EH_FRAME, ".eh_frame", start + 0x300, take_byte());
+
+	image = (struct guest_image){
+		.name		= (char *)"kernel",
+		.start		= start,
+		.end		= start + sections[TEXT].size,
+		.e_machine	= is_64bit ? EM_X86_64 : EM_386,
+		.is_64bit	= is_64bit,
+		.is_linux	= true,
+		.is_module	= flags & 2,
+		.nr_code	= 1,
+	};
+	image.elf = make_elf();
+
+	kernel = (struct guest_object){ .image = &image, .bias = flags & 4 ? 0x200000 : 0 };
+	kernel.start = image.start + kernel.bias;
+	kernel.end = image.end + kernel.bias;
+	stack_top[0] = is_64bit ? 0xffffc90000004000 : 0xc2004000;
+	stack_top[1] = flags & 8 ? 0 : stack_top[0] - 0x2000;
+}
+
+/* The image loader has a fuzzer of its own; these answer for the kernel above. */
+const struct guest_section *guest_image__section(const struct guest_image *i, const char *name)
+{
+	for (int s = 0; s < NR_SECTIONS; s++) {
+		if (!strcmp(sections[s].name, name))
+			return &sections[s];
+	}
+	return NULL;
+}
+
+const struct guest_section *guest_image__code(const struct guest_image *i, u64 addr)
+{
+	return addr - i->start < sections[TEXT].size ? &sections[TEXT] : NULL;
+}
+
+const void *guest_image__bytes(const struct guest_image *i, u64 addr, u64 size)
+{
+	if (!guest_image__code(i, addr) || !guest_image__code(i, addr + size - 1))
+		return NULL;
+	return sections[TEXT].data + (addr - i->start);
+}
+
+struct symbol *guest_image__symbol(const struct guest_image *i, u64 addr, u64 *start)
+{
+	static u64 nameless[sizeof(struct symbol) / sizeof(u64) + 2];
+
+	if (start)
+		*start = addr - addr % FUNCTION_SIZE;
+	return guest_image__code(i, addr) ? (struct symbol *)nameless : NULL;
+}
+
+bool guest_image__symbol_addr(const struct guest_image *i, const char *name, u64 *addr)
+{
+	*addr = i->start + (strstr(name, "_end") ? 2 * FUNCTION_SIZE : 0);
+	return true;
+}
+
+bool guest_image__follows_call(const struct guest_image *i, u64 addr)
+{
+	return addr % 2;
+}
+
+const struct guest_object *guest_vm__find_object(struct guest_vm *vm, bool user, u64 addr)
+{
+	return addr >= kernel.start && addr < kernel.end ? &kernel : NULL;
+}
+
+const struct guest_object *guest_vm__kernel(struct guest_vm *vm)
+{
+	return &kernel;
+}
+
+uint16_t perf_env__e_machine(struct perf_env *env, uint32_t *e_flags)
+{
+	return EM_X86_64;
+}
+
+static void check_frames(const struct guest_frame *frames, int nr, u64 ip)
+{
+	if (nr < 1 || nr > GUEST_MAX_FRAMES || frames[0].ip != ip || !frames[0].exact)
+		abort();
+
+	for (int i = 1; i < nr; i++) {
+		if (frames[i].ip >= PERF_CONTEXT_MAX || frames[i].user < frames[i - 1].user)
+			abort();
+	}
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static const char * const methods[] = { "auto", "orc", "libdw", "fp", "scan" };
+	static u64 regs[NR_REGS], segments[512], chain[32];
+	static struct evsel evsel;
+	static FILE *null;
+	struct guest_vm vm = { .name = (char *)"vm", .state = GUEST_KERNEL_FOUND };
+	struct perf_guest_info info = { .size = sizeof(info) };
+	struct perf_sample sample = { .evsel = &evsel, .callchain = (void *)chain };
+	const struct guest_frame *frames;
+	size_t word_size;
+	void *pos;
+	u8 flags;
+
+	input = data;
+	input_size = size;
+	null = null ?: fopen("/dev/null", "w");
+
+	flags = take_byte();
+	guest_unwind__parse_method(NULL, methods[take_byte() % ARRAY_SIZE(methods)], 0);
+	take_kernel(flags);
+
+	word_size = image.is_64bit ? sizeof(u64) : sizeof(u32);
+	info.mode = (image.is_64bit ? PERF_GUEST_MODE_64BIT : 0) |
+		    (flags & 16 ? PERF_GUEST_MODE_USER : 0);
+	info.stack_status = take_byte();
+	info.chain_status = take_byte();
+	evsel.core.attr.guest_kernel_walk = take_byte();
+	evsel.core.attr.guest_user_walk = evsel.core.attr.guest_kernel_walk;
+
+	pos = take_segment(segments, stack_top[0], word_size);
+	pos = take_segment(pos, stack_top[1], word_size);
+	for (int i = 0; i < NR_REGS; i++)
+		regs[i] = take_word();
+	regs[REG_SP] += segments[0];
+	regs[REG_IP] = kernel.start + take_byte();
+
+	chain[0] = 2 + take_byte() % (ARRAY_SIZE(chain) - 3);
+	chain[1] = flags & 16 ? PERF_CONTEXT_GUEST_USER : PERF_CONTEXT_GUEST_KERNEL;
+	chain[2] = regs[REG_IP];
+	for (u64 i = 3; i <= chain[0]; i++)
+		chain[i] = take_word();
+
+	sample.cpumode = flags & 16 ? PERF_RECORD_MISC_GUEST_USER : PERF_RECORD_MISC_GUEST_KERNEL;
+	sample.ip = regs[REG_IP];
+	sample.guest = (struct guest_sample){
+		.info		= &info,
+		.regs		= regs,
+		.regs_mask	= (1 << (flags & 32 ? REG_IP + 1 : NR_REGS)) - 1,
+		.segments	= (void *)segments,
+		.segments_end	= pos,
+		.nr_segments	= 2,
+	};
+
+	/* The second time, the rules come from the caches. */
+	for (int i = 0; i < 2; i++) {
+		int nr = guest_unwind(&vm, &sample, GUEST_MAX_FRAMES, &frames);
+
+		check_frames(frames, nr, sample.ip);
+	}
+	guest_unwind__fprintf_summary(&vm, null);
+
+	vm.priv_delete(vm.priv);
+	if (image.priv_delete)
+		image.priv_delete(image.priv);
+	elf_end(image.elf);
+	for (int i = 0; i < NR_SECTIONS; i++)
+		free((void *)sections[i].data);
+	return 0;
+}
