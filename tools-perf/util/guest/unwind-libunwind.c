@@ -16,6 +16,7 @@
 #include <linux/zalloc.h>
 
 #include "util/guest/image.h"
+#include "util/guest/unpack.h"
 #include "util/guest/unwinder.h"
 #include "util/libunwind-arch/libunwind-arch.h"
 #include "util/maps.h"
@@ -117,7 +118,7 @@ static void load_section(struct cfi_section *s, Elf *elf, bool is_debug)
 		return;
 
 	data = elf_getdata(scn, NULL);
-	if (!data || !data->d_buf || data->d_size > GUEST_IMAGE_MAX_UNPACKED)
+	if (!data || !data->d_buf || data->d_size > GUEST_MAX_UNPACKED_SIZE)
 		return;
 
 	/* libunwind reads whole words. */
