@@ -6,12 +6,16 @@
 // sources: util/guest/unwind.c util/guest/unwind-cursor.c util/guest/unwind-scan.c
 // sources: util/guest/unwind-summary.c util/guest/unwind-libdw.c util/guest/sample.c
 // sources: util/guest/unwind-x86.c util/guest/unwind-x86-code.c util/guest/unwind-x86-orc.c
+// sources: util/guest/unwind-libunwind.c util/unwind-libunwind.c
+// sources: util/libunwind-arch/libunwind-arch.c util/libunwind-arch/libunwind-x86_64.c
 // sources: util/hashmap.c util/dwarf-regs.c util/dwarf-regs-arch/dwarf-regs-x86.c
-// sources: ../arch/x86/lib/insn.c ../arch/x86/lib/inat.c ../lib/hweight.c
+// sources: ../arch/x86/lib/insn.c ../arch/x86/lib/inat.c ../lib/hweight.c ../lib/zalloc.c
 // flags: -DHAVE_LIBELF_SUPPORT -DHAVE_LIBDW_SUPPORT -lelf -ldw
+// flags: -DHAVE_LIBUNWIND_SUPPORT -DHAVE_LIBUNWIND_X86_64_SUPPORT -lunwind-x86_64
+// flags: -DNO_LIBUNWIND_DEBUG_FRAME_X86_64
 // max_len: 2048
 #include <elf.h>
-#include <libelf.h>
+#include <gelf.h>
 #include <stdlib.h>
 #include <string.h>
 #include <linux/kernel.h>
@@ -23,6 +27,8 @@
 #include "util/guest/sample.h"
 #include "util/guest/unwind.h"
 #include "util/guest/vm.h"
+#include "util/libunwind-arch/libunwind-arch.h"
+#include "util/maps.h"
 #include "util/symbol.h"
 
 #define NR_REGS		24
@@ -30,7 +36,7 @@
 #define REG_IP		8
 #define FUNCTION_SIZE	16
 
-enum { TEXT, ORC_IP, ORC, EH_FRAME, NR_SECTIONS };
+enum { TEXT, ORC_IP, ORC, CFI, NR_SECTIONS };
 
 /* What is left of the input. */
 static const u8 *input;
@@ -100,15 +106,14 @@ static void *take_segment(void *pos, u64 top, size_t word_size)
 	return (u8 *)(seg + 1) + seg->size;
 }
 
-/* An ELF file with nothing but .eh_frame, for libdw. */
+/* An ELF file with nothing but call frame information, for libdw and libunwind. */
 static Elf *make_elf(void)
 {
-	static const char names[] = "\0.eh_frame";
 	static struct file {
 		Elf64_Ehdr	ehdr;
 		Elf64_Shdr	shdr[3];
-		u8		eh_frame[256];
-		char		names[sizeof(names)];
+		u8		cfi[256];
+		char		names[16];
 	} file;
 
 	file = (struct file){
@@ -125,18 +130,18 @@ static Elf *make_elf(void)
 		.shdr[1] = {
 			.sh_name	= 1,
 			.sh_type	= SHT_PROGBITS,
-			.sh_addr	= sections[EH_FRAME].addr,
-			.sh_offset	= offsetof(struct file, eh_frame),
-			.sh_size	= sections[EH_FRAME].size,
+			.sh_addr	= sections[CFI].addr,
+			.sh_offset	= offsetof(struct file, cfi),
+			.sh_size	= sections[CFI].size,
 		},
 		.shdr[2] = {
 			.sh_type	= SHT_STRTAB,
 			.sh_offset	= offsetof(struct file, names),
-			.sh_size	= sizeof(names),
+			.sh_size	= sizeof(file.names),
 		},
 	};
-	memcpy(file.eh_frame, sections[EH_FRAME].data, sections[EH_FRAME].size);
-	memcpy(file.names, names, sizeof(names));
+	memcpy(file.cfi, sections[CFI].data, sections[CFI].size);
+	strcpy(file.names + 1, sections[CFI].name);
 	elf_version(EV_CURRENT);
 	return elf_memory((char *)&file, sizeof(file));
 }
@@ -150,7 +155,7 @@ static void take_kernel(u8 flags)
 	take_section(TEXT, ".text", start, take_byte());
 	take_section(ORC_IP, ".orc_unwind_ip", start + 0x100, rows * 4);
 	take_section(ORC, ".orc_unwind", start + 0x200, rows * 6 + (flags == 0xff));
-	take_section(EH_FRAME, ".eh_frame", start + 0x300, take_byte());
+	take_section(CFI, flags & 64 ? ".debug_frame" : ".eh_frame", start + 0x300, take_byte());
 
 	image = (struct guest_image){
 		.name		= (char *)"kernel",
@@ -158,9 +163,9 @@ static void take_kernel(u8 flags)
 		.end		= start + sections[TEXT].size,
 		.e_machine	= is_64bit ? EM_X86_64 : EM_386,
 		.is_64bit	= is_64bit,
-		.is_linux	= true,
+		.is_linux	= !(flags & 128),
 		.is_module	= flags & 2,
-		.nr_code	= 1,
+		.has_code	= true,
 	};
 	image.elf = make_elf();
 
@@ -228,6 +233,40 @@ uint16_t perf_env__e_machine(struct perf_env *env, uint32_t *e_flags)
 	return EM_X86_64;
 }
 
+Elf_Scn *elf_section_by_name(Elf *elf, GElf_Ehdr *ehdr, GElf_Shdr *shdr, const char *name,
+			     size_t *index)
+{
+	Elf_Scn *scn = elf_getscn(elf, 1);
+
+	return !strcmp(name, sections[CFI].name) && gelf_getshdr(scn, shdr) ? scn : NULL;
+}
+
+/* Here, maps do nothing but own libunwind's address space. */
+struct maps *maps__new(struct machine *machine)
+{
+	return calloc(1, sizeof(void *));
+}
+
+void maps__set_e_machine(struct maps *maps, uint16_t e_machine)
+{
+}
+
+void maps__set_addr_space(struct maps *maps, void *addr_space)
+{
+	*(void **)maps = addr_space;
+}
+
+void *maps__addr_space(const struct maps *maps)
+{
+	return *(void **)maps;
+}
+
+void maps__put(struct maps *maps)
+{
+	__libunwind_arch__finish_access_x86_64(maps);
+	free(maps);
+}
+
 static void check_frames(const struct guest_frame *frames, int nr, u64 ip)
 {
 	if (nr < 1 || nr > GUEST_MAX_FRAMES || frames[0].ip != ip || !frames[0].exact)
@@ -241,7 +280,7 @@ static void check_frames(const struct guest_frame *frames, int nr, u64 ip)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static const char * const methods[] = { "auto", "orc", "libdw", "fp", "scan" };
+	static const char * const methods[] = { "auto", "orc", "libdw", "fp", "scan", "libunwind" };
 	static u64 regs[NR_REGS], segments[512], chain[32];
 	static struct evsel evsel;
 	static FILE *null;
