@@ -2,9 +2,12 @@
 """What the system tests share: play a scene on the patched host, read its
 recordings with the patched perf outside, and print one result per check.
 
-REUSE_RECORDINGS=1 judges the last recordings again, without booting anything.
+A scene is played again only when the host's kernel, perf, the scene or its
+guests have changed, so tests share recordings.  With RECORDINGS=DIR, those
+in DIR are judged whatever has changed, and only missing ones are made.
 """
 
+import fcntl
 import functools
 import json
 import os
@@ -30,6 +33,7 @@ PIPE_HEADER_SIZE = 16
 
 failures = 0
 home = tempfile.TemporaryDirectory()
+scratch = tempfile.TemporaryDirectory()
 
 
 def output(*command: str | Path) -> str:
@@ -41,25 +45,42 @@ def lab_path(what: str) -> Path:
     return Path(output(SCRIPTS / "lab", "path", what))
 
 
+@functools.cache
+def exec_path() -> Path:
+    """Where perf's scripts are: those installed with it, or else the tree's."""
+    path = Path(output(lab_path("perf"), "--exec-path"))
+    return path if (path / "scripts").is_dir() else lab_path("tree") / "tools/perf"
+
+
 def need_packages(*names: str) -> None:
     output("bash", "-c", '. "$0" && need_packages "$@"', SCRIPTS / "lib/common.sh", *names)
 
 
-def play(scene: str, *kernels: str, machine: str = "svm", again: bool = True) -> Path:
-    """Play a scene and go to its recordings.  Returns the guests' directory.
+def is_current(stamp: Path, scene: str, guests: Path, kernels: Iterable[str]) -> bool:
+    inputs = [lab_path("kernel") / "bzImage", lab_path("perf"), SCRIPTS / "guest/scenes" / scene,
+              *SCRIPTS.glob("guest/*.sh"), *SCRIPTS.glob("lab*"), *SCRIPTS.glob("lib/machine-*"),
+              *guests.glob("bin/*"), *(guests / kernel / "initramfs" for kernel in kernels)]
+    return all(path.stat().st_ctime < stamp.stat().st_mtime for path in inputs)
 
-    Without `again`, the recordings that an earlier test made will do.
-    """
+
+def play(scene: str, *kernels: str, machine: str = "svm") -> Path:
+    """Go to a copy of a scene's recordings.  Returns the guests' directory."""
     guests = Path(output(SCRIPTS / "guest/build", *kernels))
-    directory = lab_path("cache") / "recordings" / "-".join((scene, *kernels, machine))
-    if not (directory / "played").exists() or again and not os.environ.get("REUSE_RECORDINGS"):
-        shutil.rmtree(directory, ignore_errors=True)
-        directory.mkdir(parents=True)
-        copies = ["--copy", str(guests / "bin"), "--copy", str(SCRIPTS / "guest")] if machine == "vmx" else []
-        subprocess.run([SCRIPTS / "lab", "run", "--machine", machine, *copies, "--",
-                        SCRIPTS / "guest/scenes" / scene, guests, *kernels], cwd=directory, check=True)
-        (directory / "played").touch()
-    os.chdir(directory)
+    given = os.environ.get("RECORDINGS")
+    directory = Path(given or lab_path("cache") / "recordings", "-".join((scene, *kernels, machine)))
+    stamp = directory / "played"
+    directory.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{directory}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (stamp.exists() and (given or is_current(stamp, scene, guests, kernels))):
+            shutil.rmtree(directory, ignore_errors=True)
+            directory.mkdir()
+            copies = ["--copy", str(guests / "bin"), "--copy", str(SCRIPTS / "guest")] if machine == "vmx" else []
+            subprocess.run([SCRIPTS / "lab", "run", "--machine", machine, *copies, "--",
+                            SCRIPTS / "guest/scenes" / scene, guests, *kernels], cwd=directory, check=True)
+            stamp.touch()
+        note(f"the recordings are in {directory}")
+        os.chdir(shutil.copytree(directory, Path(scratch.name, directory.name), dirs_exist_ok=True))
     return guests
 
 
@@ -89,7 +110,7 @@ def perf(*args: str | Path, check: bool = True, home: str = home.name,
          **options: Any) -> subprocess.CompletedProcess[str]:
     """Run perf as on a machine that has never seen the host or its guests."""
     env = {**os.environ, "HOME": home, "PERF_CONFIG": os.devnull, "DEBUGINFOD_URLS": "",
-           "PERF_EXEC_PATH": str(lab_path("tree") / "tools/perf")}
+           "PERF_EXEC_PATH": str(exec_path())}
     result = subprocess.run([lab_path("perf"), *args], env=env, capture_output=True, text=True,
                             errors="replace", timeout=900, **options)
     assert result.returncode >= 0, f"perf died of signal {-result.returncode}: {result.args}"
@@ -103,7 +124,7 @@ def report(data: str, *options: str) -> subprocess.CompletedProcess[str]:
 
 def run_script(name: str, data: str, *options: str, args: Iterable[str] = ()) -> str:
     """Run one of the Python scripts that come with perf."""
-    path = lab_path("tree") / "tools/perf/scripts/python" / name
+    path = exec_path() / "scripts/python" / name
     return perf("script", "-i", data, *options, "-s", path, "--", *args).stdout
 
 
