@@ -110,7 +110,7 @@ def perf(*args: str | Path, check: bool = True, home: str = home.name,
          **options: Any) -> subprocess.CompletedProcess[str]:
     """Run perf as on a machine that has never seen the host or its guests."""
     env = {**os.environ, "HOME": home, "PERF_CONFIG": os.devnull, "DEBUGINFOD_URLS": "",
-           "PERF_EXEC_PATH": str(exec_path())}
+           "PERF_EXEC_PATH": str(exec_path()), "PYTHONDONTWRITEBYTECODE": "1"}
     result = subprocess.run([lab_path("perf"), *args], env=env, capture_output=True, text=True,
                             errors="replace", timeout=900, **options)
     assert result.returncode >= 0, f"perf died of signal {-result.returncode}: {result.args}"
