@@ -63,6 +63,7 @@ int __perf_guest_open(const struct perf_event_attr *attr, pid_t pid, int group_f
 
 /* Open and map an event on thread @pid, 0 for the caller. */
 struct perf_guest_event *perf_guest_open(const struct perf_event_attr *attr, pid_t pid);
+struct perf_guest_event *perf_guest_map(const struct perf_event_attr *attr, int fd);
 void perf_guest_close(struct perf_guest_event *event);
 
 /*
@@ -99,7 +100,7 @@ void __noreturn perf_guest_end(void);
 /* End the current case as skipped. */
 void __noreturn perf_guest_skip(const char *why);
 
-/* A case that runs only if "-t" gives its whole name. */
-bool perf_guest_case_named(const char *name);
+/* Set a sysctl until the current case ends, however it ends, or skip the case. */
+void perf_guest_set_sysctl(const char *path, int value);
 
 #endif /* SELFTEST_KVM_PERF_GUEST_H */

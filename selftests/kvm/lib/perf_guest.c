@@ -18,6 +18,13 @@
 
 #define KICK_SIGNAL	(SIGRTMIN + 4)
 
+/* What the process that runs a case leaves for its parent. */
+static struct {
+	const char *skip_reason;
+	const char *sysctl;
+	int sysctl_value;
+} *outcome;
+
 struct perf_event_attr perf_guest_attr(void)
 {
 	const char *event = getenv("KVM_PERF_EVENT");
@@ -74,17 +81,26 @@ int __perf_guest_open(const struct perf_event_attr *attr, pid_t pid, int group_f
 	return fd;
 }
 
-struct perf_guest_event *perf_guest_open(const struct perf_event_attr *attr, pid_t pid)
+struct perf_guest_event *perf_guest_map(const struct perf_event_attr *attr, int fd)
 {
 	struct perf_guest_event *event = malloc(sizeof(*event));
 
 	TEST_ASSERT(event, "Out of memory");
 	event->attr = *attr;
-	event->fd = __perf_guest_open(attr, pid, -1);
-	TEST_ASSERT(event->fd >= 0, "perf_event_open(): %s", strerror(-event->fd));
-	event->ring = kvm_mmap(getpagesize() + RING_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED,
-			       event->fd);
+	event->fd = fd;
+	event->ring = kvm_mmap(getpagesize() + RING_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd);
 	return event;
+}
+
+struct perf_guest_event *perf_guest_open(const struct perf_event_attr *attr, pid_t pid)
+{
+	int fd = __perf_guest_open(attr, pid, -1);
+
+	if (fd == -EPERM)
+		perf_guest_skip("The kernel is locked down");
+
+	TEST_ASSERT(fd >= 0, "perf_event_open(): %s", strerror(-fd));
+	return perf_guest_map(attr, fd);
 }
 
 void perf_guest_close(struct perf_guest_event *event)
@@ -156,6 +172,11 @@ static void parse_chain(struct cursor *c, const struct perf_event_attr *attr,
 			continue;
 		}
 
+		/* The host's user frames are whatever is on this program's stack. */
+		if (next == 2 && ip[i] != contexts[2] && ip[i] != contexts[3] &&
+		    ip[i] != PERF_CONTEXT_USER_DEFERRED)
+			continue;
+
 		/* Each context comes at most once, and in this order. */
 		while (next < ARRAY_SIZE(contexts) && contexts[next] != ip[i])
 			next++;
@@ -168,6 +189,11 @@ static void parse_chain(struct cursor *c, const struct perf_event_attr *attr,
 		    "%lu frames, over sample_max_stack", frames);
 	s->guest = ip + s->nr_host;
 	s->nr_guest = nr - s->nr_host;
+}
+
+static bool starts_in(const struct perf_guest_segment *a, const struct perf_guest_segment *b)
+{
+	return a->address - b->address < b->valid;
 }
 
 static void parse_segments(struct cursor *c, const struct perf_event_attr *attr,
@@ -189,8 +215,8 @@ static void parse_segments(struct cursor *c, const struct perf_event_attr *attr,
 			TEST_ASSERT(!data[j], "Padding of %#x in segment %d", data[j], i);
 
 		for (int j = 0; j < i; j++)
-			TEST_ASSERT(seg->address - s->segments[j]->address >= s->segments[j]->valid &&
-				    s->segments[j]->address - seg->address >= seg->valid,
+			TEST_ASSERT(!starts_in(seg, s->segments[j]) &&
+				    !starts_in(s->segments[j], seg),
 				    "Segments %d and %d overlap", j, i);
 
 		s->segments[i] = seg;
@@ -435,8 +461,6 @@ void perf_guest_require(void)
 }
 
 static const char *only;
-/* Shared with the process that runs a case. */
-static const char **skip_reason;
 
 void perf_guest_begin(int argc, char *argv[])
 {
@@ -452,19 +476,41 @@ void perf_guest_begin(int argc, char *argv[])
 
 	ksft_print_header();
 	perf_guest_require();
-	skip_reason = kvm_mmap(sizeof(*skip_reason), PROT_READ | PROT_WRITE,
-			       MAP_SHARED | MAP_ANONYMOUS, -1);
-}
-
-bool perf_guest_case_named(const char *name)
-{
-	return only && !strcmp(only, name);
+	outcome = kvm_mmap(sizeof(*outcome), PROT_READ | PROT_WRITE,
+			   MAP_SHARED | MAP_ANONYMOUS, -1);
 }
 
 void perf_guest_skip(const char *why)
 {
-	*skip_reason = why;
+	__TEST_REQUIRE(outcome, "%s", why);
+	outcome->skip_reason = why;
 	exit(KSFT_SKIP);
+}
+
+static bool swap_sysctl(const char *path, int *value)
+{
+	FILE *file = fopen(path, "r+");
+	int new = *value;
+
+	if (!file)
+		return false;
+
+	TEST_ASSERT(fscanf(file, "%d", value) == 1, "No number in %s", path);
+	rewind(file);
+	fprintf(file, "%d\n", new);
+	return !fclose(file);
+}
+
+void perf_guest_set_sysctl(const char *path, int value)
+{
+	if (!swap_sysctl(path, &value))
+		perf_guest_skip("Cannot change a sysctl");
+
+	if (!outcome->sysctl) {
+		outcome->sysctl = path;
+		outcome->sysctl_value = value;
+	}
+	TEST_ASSERT(!strcmp(outcome->sysctl, path), "Only one sysctl can be restored");
 }
 
 void perf_guest_case(void (*fn)(const void *arg), const void *arg, const char *name_fmt, ...)
@@ -481,7 +527,7 @@ void perf_guest_case(void (*fn)(const void *arg), const void *arg, const char *n
 	if (only && strncmp(name, only, strlen(only)))
 		return;
 
-	*skip_reason = NULL;
+	memset(outcome, 0, sizeof(*outcome));
 	pid = fork();
 	TEST_ASSERT(pid >= 0, "fork() failed");
 	if (!pid) {
@@ -494,8 +540,12 @@ void perf_guest_case(void (*fn)(const void *arg), const void *arg, const char *n
 	if (WIFSIGNALED(status))
 		ksft_print_msg("%s\n", strsignal(WTERMSIG(status)));
 
-	if (*skip_reason)
-		ksft_test_result_code(KSFT_SKIP, name, "%s", *skip_reason);
+	if (outcome->sysctl)
+		TEST_ASSERT(swap_sysctl(outcome->sysctl, &outcome->sysctl_value),
+			    "Cannot restore %s", outcome->sysctl);
+
+	if (outcome->skip_reason)
+		ksft_test_result_code(KSFT_SKIP, name, "%s", outcome->skip_reason);
 	else
 		ksft_test_result(!status, "%s\n", name);
 }
