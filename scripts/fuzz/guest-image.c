@@ -6,7 +6,7 @@
  */
 // sources: util/guest/image.c util/guest/elf.c util/guest/kallsyms.c util/guest/unpack.c
 // sources: util/guest/symtab.c util/guest/text.c util/guest/match.c util/guest/x86-code.c
-// sources: util/dso.c util/symbol.c util/srcline.c util/strbuf.c util/mutex.c util/path.c
+// sources: util/dso.c util/symbol.c util/srcline.c util/strbuf.c util/mutex.c util/util.c
 // sources: ../arch/x86/lib/insn.c ../arch/x86/lib/inat.c ../lib/symbol/kallsyms.c
 // sources: ../lib/ctype.c ../lib/rbtree.c ../lib/string.c ../lib/vsprintf.c ../lib/zalloc.c
 // flags: -DHAVE_LZMA_SUPPORT -DHAVE_ZLIB_SUPPORT -DHAVE_ZSTD_SUPPORT -lelf -llzma -lz -lzstd
@@ -47,7 +47,7 @@ static void check_sections(const struct guest_image *image)
 		assert(sec->size && (!i || sec[-1].addr + sec[-1].size <= sec->addr));
 		if (sec->data) {
 			assert(guest_image__bytes(image, sec->addr, sec->size) == sec->data);
-			assert(!guest_image__bytes(image, sec->addr + 1, sec->size));
+			assert(!guest_image__bytes(image, sec->addr, sec->size + 1));
 			(void)((const volatile u8 *)sec->data)[sec->size - 1];
 		}
 	}
@@ -69,7 +69,7 @@ static void use(struct guest_image *image)
 {
 	struct guest_boot_id id = { .bits = image->is_64bit ? 64 : 32 };
 	struct guest_clue clues[NR_CLUES];
-	struct guest_evidence ev = { .clues = clues, .nr = NR_CLUES };
+	struct guest_evidence ev = { .clues = clues, .nr = NR_CLUES, .nr_deep = 4 };
 	u64 addrs[NR_CLUES], delta, slide = 0;
 
 	assert(image->start < image->end);
@@ -79,7 +79,7 @@ static void use(struct guest_image *image)
 	/* Half of them at each end of the code. */
 	for (int i = 0; i < NR_CLUES; i++) {
 		addrs[i] = i & 1 ? image->start + i : image->end - i;
-		clues[i] = (struct guest_clue) { addrs[i], i % 8 == 1 };
+		clues[i] = (struct guest_clue) { addrs[i], i % 8 == 1, 1 };
 	}
 
 	guest_image__doubt(image, 0, addrs, NR_CLUES);
