@@ -101,7 +101,7 @@ static bool evlist__follows_freq(struct evlist *evlist, const struct record_opts
  * before record_opts__config().
  */
 void guest_record__set_rate(const struct guest_record *guest, struct evlist *evlist,
-			    struct record_opts *opts)
+			    struct record_opts *opts, bool announce)
 {
 	struct perf_evlist *core = evlist__core(evlist);
 	unsigned int threads = max(perf_thread_map__nr(core->threads), 1);
@@ -126,7 +126,7 @@ void guest_record__set_rate(const struct guest_record *guest, struct evlist *evl
 	if (opts->mmap_pages == UINT_MAX)
 		opts->mmap_pages = buffer_pages(rate, buffers);
 
-	if (quiet || !evlist__follows_freq(evlist, opts))
+	if (!announce || !evlist__follows_freq(evlist, opts))
 		return;
 
 	fprintf(stderr,

@@ -85,7 +85,7 @@ void evsel__give_up_guest(struct evsel *evsel);
 
 unsigned int guest_call_graph__freq(const struct guest_call_graph *cg, unsigned int cpus);
 void guest_record__set_rate(const struct guest_record *guest, struct evlist *evlist,
-			    struct record_opts *opts);
+			    struct record_opts *opts, bool announce);
 
 void guest_record__note_sample(struct guest_record *guest, const struct perf_sample *sample);
 void guest_record__warn_if_none(const struct guest_record *guest, struct evlist *evlist,

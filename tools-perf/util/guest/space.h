@@ -6,16 +6,25 @@
 #ifndef __PERF_GUEST_SPACE_H
 #define __PERF_GUEST_SPACE_H
 
+#include <stdbool.h>
+#include <linux/list.h>
 #include <linux/types.h>
 
+struct addr_location;
 struct guest_vm;
 struct guest_vms;
 struct hashmap;
+struct machines;
+struct map;
 struct perf_sample;
+struct perf_session;
 struct thread;
 
 /* The value of sample->vcpu if the sample does not tell. */
 #define GUEST_NO_VCPU	((u32)-1)
+
+/* In a session.  Further ones count as a VM's space with a root of 0. */
+#define GUEST_MAX_SPACES	(1U << 16)
 
 /**
  * struct guest_space - one set of page tables in one VM
@@ -25,25 +34,59 @@ struct thread;
  *          without symbols, that covers everything.
  * @root:   the address of the page tables, or 0 if there are none or the sample
  *          does not tell
+ * @spaces: what it is one of
+ * @node:   in the list of @spaces
  */
 struct guest_space {
-	struct guest_vm	*vm;
-	struct thread	*thread;
-	u64		root;
+	struct guest_vm		*vm;
+	struct thread		*thread;
+	u64			root;
+	struct guest_spaces	*spaces;
+	struct list_head	node;
 };
 
 struct guest_spaces {
 	struct guest_vms	*vms;
+	struct list_head	list;
+	/* For kernel addresses that no image covers. */
+	struct map		*unknown_kernel;
+	/* Guest data is known to come before any sample has been seen. */
+	bool			expected;
 
 	/* Private. */
 	struct hashmap		*by_root;
 	struct hashmap		*no_pti;
 };
 
-struct machines;
-
 struct guest_spaces *guest_spaces__new(struct machines *machines);
 void guest_spaces__delete(struct guest_spaces *spaces);
+
+/*
+ * If @sample is of a VM, set its guest.space, machine_pid and vcpu, and bring
+ * the VM's maps up to date.  Returns 0 or -ENOMEM.
+ */
 int guest_spaces__attach(struct guest_spaces *spaces, struct perf_sample *sample);
+
+/* Is @sample, which need not be attached, of @space as far as is known? */
+bool guest_space__has(const struct guest_space *space, const struct perf_sample *sample);
+
+/* Have the samples of @session attached as they are delivered. */
+int perf_session__show_guests(struct perf_session *session);
+
+/* Do all guest samples go to VMs, and none to the machines in machines->guests? */
+bool machines__have_vms(struct machines *machines);
+
+/* The cpumode to look up an address of the guest's kernel or @user mode with. */
+u8 guest_space__cpumode(const struct guest_space *space, bool user);
+
+/*
+ * The thread that has the maps for the IP of @sample: a guest's, or else
+ * @thread.  No reference is taken.
+ */
+struct thread *perf_sample__ip_thread(const struct perf_sample *sample, struct thread *thread);
+
+/* As thread__find_map() for the IP of @sample, which may be a guest's. */
+void perf_sample__find_map(const struct perf_sample *sample, struct thread *thread,
+			   struct addr_location *al);
 
 #endif /* __PERF_GUEST_SPACE_H */
