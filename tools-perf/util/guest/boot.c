@@ -265,10 +265,10 @@ static void update_kernel(struct guest_vm *vm, struct guest_boot *boot,
 		/* What came before may be of the boot before. */
 		if (doubt)
 			guest_evidence__clear(ev);
-		guest_evidence__add(ev, addrs, nr);
+		guest_evidence__add_sample(ev, sample);
 		decide(vm, boot, sample);
 	} else if (!boot->sure) {
-		guest_evidence__add(ev, addrs, nr);
+		guest_evidence__add_sample(ev, sample);
 	}
 }
 

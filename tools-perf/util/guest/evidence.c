@@ -17,6 +17,8 @@
 #include "sample.h"
 
 #define MAX_CLUES	4096
+/* Fewer clues than this can be a walk of frame pointers that are none. */
+#define MIN_DEPTH	4
 /* Events to look ahead at, of any VM. */
 #define MAX_LOOK_AHEAD	32768
 
@@ -106,11 +108,28 @@ void guest_evidence__add(struct guest_evidence *ev, const u64 *addrs, size_t nr)
 
 	ev->nr_samples++;
 	for (size_t i = 0; i < nr && ev->nr < MAX_CLUES; i++) {
+		long index;
+
 		if (ev->end && (addrs[i] < ev->start || addrs[i] >= ev->end))
 			continue;
-		if (!hashmap__add(ev->seen, addrs[i], 0))
-			ev->clues[ev->nr++] = (struct guest_clue) { addrs[i], i == 0 };
+		if (hashmap__find(ev->seen, addrs[i], &index))
+			ev->clues[index].count++;
+		else if (!hashmap__add(ev->seen, addrs[i], ev->nr))
+			ev->clues[ev->nr++] = (struct guest_clue) { addrs[i], i == 0, 1 };
 	}
+}
+
+void guest_evidence__add_sample(struct guest_evidence *ev, const struct perf_sample *sample)
+{
+	const struct perf_guest_info *info = sample->guest.info;
+	u64 addrs[GUEST_SAMPLE_CLUES];
+	size_t nr = guest_sample__clues(sample, addrs);
+
+	guest_evidence__add(ev, addrs, nr);
+	if (nr >= MIN_DEPTH && ev->nr < MAX_CLUES && info &&
+	    info->chain_status != PERF_GUEST_STATUS_LIMIT &&
+	    info->stack_status != PERF_GUEST_STATUS_LIMIT)
+		ev->nr_deep++;
 }
 
 static bool same_boot(const struct perf_sample *a, const struct perf_sample *b)
@@ -131,7 +150,6 @@ void guest_evidence__look_ahead(struct guest_evidence *ev, struct perf_session *
 				const struct perf_sample *sample, unsigned int nr)
 {
 	unsigned int budget = MAX_LOOK_AHEAD;
-	u64 addrs[GUEST_SAMPLE_CLUES];
 	struct ordered_event *pos;
 
 	/* Parsing swaps in place, so it must happen only once. */
@@ -148,7 +166,7 @@ void guest_evidence__look_ahead(struct guest_evidence *ev, struct perf_session *
 
 		if (!evlist__parse_sample(session->evlist, pos->event, &next) &&
 		    same_boot(sample, &next)) {
-			guest_evidence__add(ev, addrs, guest_sample__clues(&next, addrs));
+			guest_evidence__add_sample(ev, &next);
 			nr--;
 		}
 		perf_sample__exit(&next);
@@ -172,4 +190,5 @@ void guest_evidence__clear(struct guest_evidence *ev)
 	zfree(&ev->clues);
 	ev->nr = 0;
 	ev->nr_samples = 0;
+	ev->nr_deep = 0;
 }

@@ -16,8 +16,10 @@ struct perf_session;
 
 /* An address that may be code: a sample's IP, or else a frame or a stack word. */
 struct guest_clue {
-	u64	addr;
-	bool	leaf;
+	u64		addr;
+	bool		leaf;
+	/* How often it was seen. */
+	unsigned int	count;
 };
 
 /* The distinct clues of some samples.  All zero is a valid, empty state. */
@@ -25,6 +27,8 @@ struct guest_evidence {
 	struct guest_clue	*clues;
 	size_t			nr;
 	unsigned int		nr_samples;
+	/* Of those, the ones that go down to the bottom of a stack. */
+	unsigned int		nr_deep;
 	struct hashmap		*seen;
 	/* If @end is set, only addresses in this range are kept. */
 	u64			start, end;
@@ -54,6 +58,7 @@ static inline bool guest_boot_id__equal(const struct guest_boot_id *a,
 size_t guest_sample__clues(const struct perf_sample *sample, u64 *addrs);
 
 void guest_evidence__add(struct guest_evidence *ev, const u64 *addrs, size_t nr);
+void guest_evidence__add_sample(struct guest_evidence *ev, const struct perf_sample *sample);
 
 /* Add up to @nr samples of the same boot as @sample that wait to be delivered. */
 void guest_evidence__look_ahead(struct guest_evidence *ev, struct perf_session *session,

@@ -22,6 +22,7 @@
 #define SCORE_MISS	(-4)
 #define SCORE_SURE	32
 #define SCORE_HOPELESS	(-32)
+#define PADDING_MISSES	12
 
 /* Where KASLR may put an x86-64 kernel. */
 #define X86_64_KERNEL_START	0xffffffff80000000ULL
@@ -77,7 +78,8 @@ static bool is_stack_root(const char *name)
 	static const char * const roots[] = {
 		"do_syscall_64", "do_fast_syscall_32", "do_int80_syscall_32", "el0_svc",
 		"do_idle", "cpu_startup_entry", "kthread", "exc_page_fault", "do_page_fault",
-		"start_kernel", "kernel_init",
+		"start_kernel", "kernel_init", "__do_softirq", "handle_softirqs",
+		"handle_irq_event", "hrtimer_interrupt",
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(roots); i++) {
@@ -87,34 +89,46 @@ static bool is_stack_root(const char *name)
 	return false;
 }
 
-/* A list of symbols has no code to check against, which leaves weaker signs. */
+/*
+ * A list of symbols has no code to check against, which leaves weaker signs:
+ * nothing points between two functions, and stacks of Linux have a root.
+ */
 static void weigh_list(struct guest_fit *fit, const struct guest_image *image, u64 bias,
 		       const struct guest_evidence *ev)
 {
-	unsigned int pointers = 0, roots = 0;
+	unsigned int roots = 0;
 
 	for (size_t i = 0; i < ev->nr; i++) {
-		u64 start, addr = ev->clues[i].addr - bias;
+		const struct guest_clue *clue = &ev->clues[i];
+		u64 start, addr = clue->addr - bias;
 		struct symbol *sym;
 
 		if (!holds(image, addr))
 			continue;
 
 		sym = guest_image__symbol(image, addr, &start);
-		if (sym && !strstarts(sym->name, "__pfx_")) {
+		if (!sym) {
+			if (clue->leaf)
+				count(fit, SCORE_MISS);
+		} else if (!strstarts(sym->name, "__pfx_")) {
 			fit->hits++;
 			fit->score += addr == start;
-			pointers += !ev->clues[i].leaf;
-			roots += is_stack_root(sym->name);
-		} else if (sym || ev->clues[i].leaf) {
-			/* Padding, or no code at all. */
+			if (is_stack_root(sym->name))
+				roots += clue->count;
+		} else if (addr != start || clue->leaf) {
+			/* Padding is so small a part of the text that each counts for more. */
 			count(fit, SCORE_MISS);
+			fit->misses += PADDING_MISSES - 1;
 		}
 	}
-
-	if (image->is_linux && !image->is_module && pointers >= 8 && !roots)
-		fit->misses += fit->hits;
 	fit->score += fit->hits > 0;
+
+	if (!image->is_linux || image->is_module || !fit->hits || !ev->nr_deep)
+		return;
+	if (roots * 4 >= ev->nr_deep)
+		fit->score += min_t(unsigned int, roots, SCORE_SURE);
+	else if (ev->nr_deep >= 4)
+		fit->misses += fit->hits;
 }
 
 void guest_fit__weigh(struct guest_fit *fit, const struct guest_image *image, u64 bias,
@@ -264,7 +278,13 @@ struct guest_fit guest_image__fit(struct guest_image *image, const struct guest_
 			return none;
 	}
 
-	return image->align && image->has_code ? search(image, id, ev) : fit_at(image, 0, id, ev);
+	if (image->has_code)
+		return image->align ? search(image, id, ev) : fit_at(image, 0, id, ev);
+
+	/* It takes stacks to move a list; IPs alone fit just about anywhere. */
+	if (is_linux_x86_64(image) && ev->nr_deep >= 4)
+		return search(image, id, ev);
+	return fit_at(image, 0, id, ev);
 }
 
 bool guest_image__doubt(const struct guest_image *image, u64 bias, const u64 *addrs, size_t nr)

@@ -83,6 +83,17 @@ static enum outcome pop(const struct search *s, struct path *p, int reg)
 	return move_sp(p, s->word_size);
 }
 
+/* A retpoline replaces its own return address with where to jump. */
+static void replace_top(struct path *p)
+{
+	struct slot *slot = top_slot(p);
+
+	if (slot && slot->kind == RETURN)
+		slot->kind = JUMP;
+	else if (!p->nr_pushed)
+		p->pushed[p->nr_pushed++] = (struct slot){ .offset = p->sp, .kind = JUMP };
+}
+
 /* Return, or make a tail call, which comes to the same. */
 static enum outcome leave_function(const struct search *s, struct path *p)
 {
@@ -190,10 +201,8 @@ static enum outcome execute(const struct search *s, struct path *p, const struct
 	case 0x87:	/* XCHG */
 		return reg == INSN_SP || rm == INSN_SP ? DEAD_END : GO_ON;
 	case 0x89:
-		/* A retpoline replaces its own return address with where to jump. */
-		if (addresses_sp(insn) && !insn->displacement.value && top_slot(p) &&
-		    top_slot(p)->kind == RETURN)
-			top_slot(p)->kind = JUMP;
+		if (addresses_sp(insn) && !insn->displacement.value)
+			replace_top(p);
 		return move(s, p, rm, reg);
 	case 0x8b:
 		return move(s, p, reg, rm);

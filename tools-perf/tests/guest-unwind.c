@@ -1,0 +1,709 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Unwind stacks of an x86-64 guest, on any host.  Each case writes a small ELF
+ * file, and pushes onto the stacks what its code would.
+ */
+#include <elf.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <sys/wait.h>
+#include <linux/bits.h>
+#include <linux/kernel.h>
+#include <linux/stringify.h>
+#include <linux/zalloc.h>
+
+#include "../../arch/x86/include/uapi/asm/perf_regs.h"
+#include "debug.h"
+#include "env.h"
+#include "event.h"
+#include "evsel.h"
+#include "tests.h"
+#include "util/util.h"
+#include "util/guest/files.h"
+#include "util/guest/sample.h"
+#include "util/guest/unwind.h"
+#include "util/guest/vm.h"
+
+#define REG(name)	PERF_REG_X86_ ## name
+
+#define LINK_ADDR	0xffffffff81000000ULL
+#define SLIDE		0x1e00000
+#define MODULE_IP	0xffffffffc0001234ULL
+#define USER_IP		0x401234
+#define KERNEL_CS	0x10
+#define USER_CS		0x33
+
+#define FUNC_SIZE	16
+#define STACK_WORDS	128
+
+/* The guest's functions, by how they use the stack. */
+enum {
+	START, ENTRY, TRAP, IRET, LOCALS, SWITCH, FRAME, SAVES_BP, REALIGNED,
+	BY_AX, BY_DX, BY_DI, BY_R10, BY_R13, THUNK, REAL, NR_FUNCS,
+};
+
+/* Most are "call .; ud2", which leaves nothing to learn from their code. */
+#define AT(func, offset)	(LINK_ADDR + SLIDE + (func) * FUNC_SIZE + (offset))
+#define RET(func)		AT(func, 5)
+
+static const u8 opaque_code[] = { 0xe8, 0xfb, 0xff, 0xff, 0xff, 0x0f, 0x0b };
+/* call 1f; int3; 1: mov %rax, (%rsp); ret */
+static const u8 thunk_code[] = { 0xe8, 1, 0, 0, 0, 0xcc, 0x48, 0x89, 0x04, 0x24, 0xc3 };
+/* push %rbp; mov %rsp, %rbp; nop; pop %rbp; ret */
+static const u8 real_code[] = { 0x55, 0x48, 0x89, 0xe5, 0x90, 0x5d, 0xc3 };
+
+#define EXACT(addr)	{ .ip = (addr), .exact = true }
+#define CALL(func)	{ .ip = RET(func) }
+#define GUESS(func)	{ .ip = RET(func), .guess = true }
+#define USER		{ .ip = USER_IP, .exact = true, .user = true }
+
+enum { NONE, PREV_SP, AX, DX, DI, BP, SP, R10, R13, BP_INDIRECT, SP_INDIRECT, NR_BASES };
+enum { T_UNDEFINED, T_END, T_CALL, T_REGS, T_PARTIAL, NR_TYPES };
+
+/* What asm/orc_types.h said in a release, with types as they are at bit 8. */
+struct layout {
+	u8	bases[NR_BASES];
+	u8	types[NR_TYPES];
+	u8	signal;
+};
+
+#define OLD_BASES { [PREV_SP] = 1, [DX] = 2, [DI] = 3, [BP] = 4, [SP] = 5, [R10] = 6,	\
+		    [R13] = 7, [BP_INDIRECT] = 8, [SP_INDIRECT] = 9 }
+
+/* Until 6.4, a thunk has the same entry as the start of a task. */
+static const struct layout linux_4_14 = { OLD_BASES, { 4, 4, 0, 1, 2 }, 0 };
+static const struct layout linux_6_3 = { OLD_BASES, { 8, 8, 0, 1, 2 }, 4 };
+static const struct layout linux_6_4 = { OLD_BASES, { 0, 1, 2, 3, 4 }, 8 };
+static const struct layout linux_7_1 = {
+	{ [AX] = 1, [DX] = 2, [SP] = 3, [BP] = 4, [DI] = 5, [R10] = 6, [R13] = 7,
+	  [PREV_SP] = 8, [SP_INDIRECT] = 9, [BP_INDIRECT] = 10 },
+	{ 0, 1, 2, 3, 4 }, 8,
+};
+
+static const struct {
+	u8	type, sp_base;
+	s16	sp_offset;
+	u8	bp_base;
+	s16	bp_offset;
+	bool	signal;
+} rules[NR_FUNCS] = {
+	[START]		= { T_END },
+	[ENTRY]		= { T_REGS, SP, .signal = true },
+	[TRAP]		= { T_REGS, SP },
+	[IRET]		= { T_PARTIAL, SP, 16, .signal = true },
+	[LOCALS]	= { T_CALL, SP, 32 },
+	[SWITCH]	= { T_CALL, SP_INDIRECT, 16, PREV_SP, -16 },
+	[FRAME]		= { T_CALL, BP, 16, PREV_SP, -16 },
+	[SAVES_BP]	= { T_CALL, SP, 16, PREV_SP, -16 },
+	[REALIGNED]	= { T_CALL, BP_INDIRECT, -8, BP, 0 },
+	[BY_AX]		= { T_CALL, AX },
+	[BY_DX]		= { T_CALL, DX },
+	[BY_DI]		= { T_CALL, DI },
+	[BY_R10]	= { T_CALL, R10 },
+	[BY_R13]	= { T_CALL, R13 },
+	[THUNK]		= { T_UNDEFINED },
+	[REAL]		= { T_CALL, SP, 8 },
+};
+
+/* The same for DWARF, after a CIE that says "CFA is SP + 8, IP is at CFA - 8". */
+static const struct {
+	int	func;
+	u8	insns[8];
+} cfi_rules[] = {
+	/* IP is undefined. */
+	{ START,	{ 0x07, 16 } },
+	/* CFA is SP + 32. */
+	{ LOCALS,	{ 0x0e, 32 } },
+	/* CFA is BP + 16, BP is at CFA - 16. */
+	{ FRAME,	{ 0x0c, 6, 16, 0x86, 2 } },
+	/* CFA is SP + 16, BP is at CFA - 16. */
+	{ SAVES_BP,	{ 0x0e, 16, 0x86, 2 } },
+	/* CFA is at BP - 8, by an expression. */
+	{ REALIGNED,	{ 0x0f, 3, 0x76, 0x78, 0x06 } },
+};
+
+enum { S_TEXT = 1, S_ORC_IP, S_ORC, S_CFI, S_NAMES, NR_SECTIONS };
+
+struct file {
+	u8		text[NR_FUNCS][FUNC_SIZE];
+	s32		orc_ip[NR_FUNCS];
+	u16		orc[NR_FUNCS][3];
+	u32		cfi[64];
+	char		names[128];
+	Elf64_Shdr	shdr[NR_SECTIONS];
+};
+
+struct stack {
+	u64	top, sp;
+	u64	words[STACK_WORDS];
+};
+
+struct guest {
+	Elf64_Ehdr		ehdr;
+	struct file		file;
+	size_t			names_size;
+
+	struct stack		irq, task;
+	u64			regs[PERF_REG_X86_64_MAX];
+
+	struct perf_env		env;
+	struct machines		machines;
+	struct evsel		evsel;
+	struct perf_guest_info	info;
+	u64			segments[2 * (STACK_WORDS + 3)];
+	struct perf_sample	sample;
+	/* What was said of the last chain. */
+	char			summary[512];
+};
+
+#define FILE_ADDR(g, p)	(LINK_ADDR + ((void *)(p) - (void *)&(g)->file))
+
+static void add_section(struct guest *g, int index, const char *name, void *data, size_t size)
+{
+	g->file.shdr[index] = (Elf64_Shdr){
+		.sh_name	= g->names_size + 1,
+		.sh_type	= index == S_NAMES ? SHT_STRTAB : SHT_PROGBITS,
+		.sh_flags	= SHF_ALLOC | (index == S_TEXT ? SHF_EXECINSTR : 0),
+		.sh_addr	= FILE_ADDR(g, data),
+		.sh_offset	= data - (void *)g,
+		.sh_size	= size,
+	};
+	strcpy(g->file.names + g->names_size + 1, name);
+	g->names_size += strlen(name) + 1;
+}
+
+static void add_orc(struct guest *g, const struct layout *layout)
+{
+	struct file *f = &g->file;
+
+	/* In reverse, as a module's table is not sorted. */
+	for (int i = 0, func = NR_FUNCS - 1; func >= 0; i++, func--) {
+		u8 type = layout->types[rules[func].type] | (rules[func].signal * layout->signal);
+
+		f->orc_ip[i] = (void *)f->text[func] - (void *)&f->orc_ip[i];
+		f->orc[i][0] = rules[func].sp_offset;
+		f->orc[i][1] = rules[func].bp_offset;
+		f->orc[i][2] = layout->bases[rules[func].sp_base] |
+			       layout->bases[rules[func].bp_base] << 4 | type << 8;
+	}
+	add_section(g, S_ORC_IP, ".orc_unwind_ip", f->orc_ip, sizeof(f->orc_ip));
+	add_section(g, S_ORC, ".orc_unwind", f->orc, sizeof(f->orc));
+}
+
+static void add_cfi(struct guest *g, bool debug)
+{
+	static const u8 eh_cie[16] = { 1, 'z', 'R', 0, 1, 0x78, 16, 1, 0x1b, 0x0c, 7, 8, 0x90, 1 };
+	static const u8 debug_cie[16] = { 1, 0, 1, 0x78, 16, 0x0c, 7, 8, 0x90, 1 };
+	u32 *start = g->file.cfi, *fde = start + 6;
+
+	start[0] = 20;
+	start[1] = debug ? UINT32_MAX : 0;
+	memcpy(start + 2, debug ? debug_cie : eh_cie, sizeof(eh_cie));
+
+	for (size_t i = 0; i < ARRAY_SIZE(cfi_rules); i++, fde += 8) {
+		u64 addr = FILE_ADDR(g, g->file.text[cfi_rules[i].func]);
+
+		fde[0] = 28;
+		fde[1] = debug ? 0 : (fde + 1 - start) * sizeof(u32);
+		fde[2] = debug ? addr : addr - FILE_ADDR(g, fde + 2);
+		fde[3] = debug ? addr >> 32 : FUNC_SIZE;
+		fde[4] = debug ? FUNC_SIZE : 0;
+		memcpy(fde + 6, cfi_rules[i].insns, sizeof(cfi_rules[i].insns));
+	}
+	add_section(g, S_CFI, debug ? ".debug_frame" : ".eh_frame", start,
+		    (fde - start) * sizeof(u32));
+}
+
+static void clear_stacks(struct guest *g)
+{
+	g->task = (struct stack){ .top = 0xffffc90000014000, .sp = 0xffffc90000014000 };
+	g->irq = (struct stack){ .top = 0xffffc90000024000, .sp = 0xffffc90000024000 };
+	memset(g->regs, 0, sizeof(g->regs));
+}
+
+static void guest__init(struct guest *g)
+{
+	struct file *f = &g->file;
+
+	g->ehdr = (Elf64_Ehdr){
+		.e_ident	= { 0x7f, 'E', 'L', 'F', ELFCLASS64, ELFDATA2LSB, EV_CURRENT },
+		.e_type		= ET_EXEC,
+		.e_machine	= EM_X86_64,
+		.e_version	= EV_CURRENT,
+		.e_shoff	= offsetof(struct guest, file.shdr),
+		.e_ehsize	= sizeof(Elf64_Ehdr),
+		.e_shentsize	= sizeof(Elf64_Shdr),
+		.e_shnum	= NR_SECTIONS,
+		.e_shstrndx	= S_NAMES,
+	};
+
+	memset(f->text, 0xcc, sizeof(f->text));
+	for (int func = 0; func < THUNK; func++)
+		memcpy(f->text[func], opaque_code, sizeof(opaque_code));
+	memcpy(f->text[THUNK], thunk_code, sizeof(thunk_code));
+	memcpy(f->text[REAL], real_code, sizeof(real_code));
+	add_section(g, S_TEXT, ".text", f->text, sizeof(f->text));
+	add_section(g, S_NAMES, ".shstrtab", f->names, sizeof(f->names));
+
+	g->env.e_machine = EM_X86_64;
+	g->machines.host.env = &g->env;
+	g->info = (struct perf_guest_info){
+		.size	= sizeof(g->info),
+		.mode	= PERF_GUEST_MODE_64BIT,
+		.vm_id	= 1,
+	};
+	clear_stacks(g);
+}
+
+/* Returns the new stack pointer. */
+static u64 push(struct stack *s, u64 word)
+{
+	s->sp -= sizeof(word);
+	s->words[STACK_WORDS - (s->top - s->sp) / sizeof(word)] = word;
+	return s->sp;
+}
+
+/* What LOCALS has on the stack: one word is left over from an earlier call. */
+static void push_locals(struct stack *s)
+{
+	push(s, 1);
+	push(s, RET(SAVES_BP));
+	push(s, 3);
+}
+
+static void push_iret_frame(struct stack *s, u64 ip, u64 cs)
+{
+	u64 sp = cs == USER_CS ? 0x7ffc0000 : s->sp;
+
+	push(s, cs == USER_CS ? 0x2b : 0x18);
+	push(s, sp);
+	push(s, 0x246);
+	push(s, cs);
+	push(s, ip);
+}
+
+static u64 push_pt_regs(struct stack *s, u64 ip, u64 cs, u64 bp)
+{
+	push_iret_frame(s, ip, cs);
+	for (int i = 15; i >= 0; i--)
+		push(s, i == 4 ? bp : 0);
+	return s->sp;
+}
+
+static u64 *add_segment(u64 *pos, const struct stack *s)
+{
+	u64 size = s->top - s->sp;
+
+	if (!size)
+		return pos;
+
+	*(struct perf_guest_segment *)pos = (struct perf_guest_segment){ s->sp, size, size };
+	return mempcpy(pos + 3, s->words + STACK_WORDS - size / sizeof(u64), size);
+}
+
+static void take_sample(struct guest *g, u64 ip)
+{
+	g->regs[REG(IP)] = ip;
+	g->regs[REG(SP)] = g->irq.sp < g->irq.top ? g->irq.sp : g->task.sp;
+
+	g->sample.evsel = &g->evsel;
+	g->sample.pid = 1;
+	g->sample.ip = ip;
+	g->sample.cpumode = PERF_RECORD_MISC_GUEST_KERNEL;
+	g->sample.guest = (struct guest_sample){
+		.info		= &g->info,
+		.regs		= g->regs,
+		.regs_mask	= BIT_ULL(ARRAY_SIZE(g->regs)) - 1,
+		.segments	= (void *)g->segments,
+		.segments_end	= (void *)add_segment(add_segment(g->segments, &g->irq), &g->task),
+	};
+}
+
+static bool same_frames(const struct guest_frame *got, int nr_got,
+			const struct guest_frame *want, int nr_want)
+{
+	bool same = nr_got == nr_want;
+
+	for (int i = 0; same && i < nr_got; i++) {
+		same = got[i].ip == want[i].ip && got[i].user == want[i].user &&
+		       got[i].exact == want[i].exact && got[i].guess == want[i].guess;
+	}
+
+	for (int i = 0; !same && i < nr_got; i++) {
+		pr_debug("%#llx%s%s%s\n", (unsigned long long)got[i].ip, got[i].user ? " user" : "",
+			 got[i].exact ? " exact" : "", got[i].guess ? " guess" : "");
+	}
+	return same;
+}
+
+/* Does @method find these frames in g->sample, and does the summary say @remark? */
+static bool finds(struct guest *g, const char *method, const char *remark,
+		  const struct guest_frame *want, int nr_want)
+{
+	char path[] = "/tmp/perf-test-guest-XXXXXX";
+	const ssize_t size = offsetof(struct guest, names_size);
+	const struct guest_frame *frames;
+	struct guest_vms *vms = NULL;
+	struct guest_vm *vm = NULL;
+	int fd = mkstemp(path), nr;
+	bool ok = false;
+	FILE *summary;
+
+	if (fd < 0)
+		return false;
+
+	if (write(fd, g, size) == size && !guest_unwind__parse_method(NULL, method, 0) &&
+	    !guest_files__add(GUEST_FILE_VMLINUX, path) &&
+	    !guest_files__add(GUEST_FILE_SLIDE, __stringify(SLIDE)))
+		vms = guest_vms__new(&g->machines);
+	if (vms)
+		vm = guest_vm__for_sample(vms, &g->sample);
+
+	summary = vm ? fmemopen(g->summary, sizeof(g->summary), "w") : NULL;
+	if (summary) {
+		nr = guest_unwind(vm, &g->sample, GUEST_MAX_FRAMES, &frames);
+		guest_unwind__fprintf_summary(vm, summary);
+		fclose(summary);
+
+		ok = same_frames(frames, nr, want, nr_want) && strstr(g->summary, remark);
+		if (!ok)
+			pr_debug("%s: %s", method, g->summary);
+	}
+
+	guest_vms__delete(vms);
+	guest_files__clear();
+	guest_unwind__parse_method(NULL, "auto", 0);
+	unlink(path);
+	close(fd);
+	return ok;
+}
+
+#define WHOLE	"1 of 1 kernel call chains are whole"
+
+/* Sample the guest at the first of the frames, and expect all of them. */
+#define EXPECT(g, method, remark, ...) do {					\
+	const struct guest_frame want[] = { __VA_ARGS__ };			\
+										\
+	take_sample(g, want[0].ip);						\
+	TEST_ASSERT_VAL(method, finds(g, method, remark, want, ARRAY_SIZE(want)));	\
+} while (0)
+
+/* From START through LOCALS and FRAME, to the point where FRAME has made a call. */
+static u64 push_task(struct guest *g)
+{
+	u64 bp;
+
+	clear_stacks(g);
+	push(&g->task, RET(START));
+	push_locals(&g->task);
+	push(&g->task, RET(LOCALS));
+	bp = push(&g->task, 0);
+	push(&g->task, 1);
+	push(&g->task, RET(FRAME));
+	g->regs[REG(BP)] = bp;
+	return bp;
+}
+
+#define TASK	CALL(FRAME), CALL(LOCALS), CALL(START)
+
+static int orc_bases(struct guest *g, const struct layout *layout)
+{
+	static const int regs[] = { REG(AX), REG(DX), REG(DI), REG(R10), REG(R13) };
+	u64 bp, cfa;
+
+	for (int func = layout->bases[AX] ? BY_AX : BY_DX; func <= BY_R13; func++) {
+		push_task(g);
+		g->regs[regs[func - BY_AX]] = g->task.sp + sizeof(u64);
+		push(&g->task, 0);
+		EXPECT(g, "orc", WHOLE, EXACT(AT(func, 0)), TASK);
+	}
+
+	bp = push_task(g);
+	cfa = g->task.sp + sizeof(u64);
+	push(&g->task, 0);
+	g->regs[REG(BP)] = push(&g->task, bp);
+	push(&g->task, cfa);
+	EXPECT(g, "orc", WHOLE, EXACT(AT(REALIGNED, 0)), TASK);
+
+	/* A retpoline, before and after its own call. */
+	push_task(g);
+	EXPECT(g, "orc", WHOLE, EXACT(AT(THUNK, 0)), TASK);
+	push(&g->task, RET(THUNK));
+	EXPECT(g, "orc", WHOLE, EXACT(AT(THUNK, 6)), TASK);
+	return TEST_OK;
+}
+
+static int orc(struct guest *g, const struct layout *layout)
+{
+	u64 bp;
+
+	add_orc(g, layout);
+
+	/* An interrupt in a system call, whose handler has gone to another stack. */
+	push_pt_regs(&g->task, USER_IP, USER_CS, 0);
+	push(&g->task, RET(ENTRY));
+	bp = push(&g->task, 0);
+	push(&g->task, 1);
+	push_pt_regs(&g->task, AT(FRAME, 0), KERNEL_CS, bp);
+	push(&g->task, RET(ENTRY));
+	push(&g->irq, push(&g->task, 0));
+	push(&g->irq, RET(SWITCH));
+	bp = push(&g->irq, 0);
+	push(&g->irq, 1);
+	push(&g->irq, RET(FRAME));
+	push(&g->irq, bp);
+	EXPECT(g, "orc", WHOLE, EXACT(AT(SAVES_BP, 0)), CALL(FRAME), CALL(SWITCH), CALL(ENTRY),
+	       EXACT(AT(FRAME, 0)), CALL(ENTRY), USER);
+
+	/* Entry code that has yet to save the registers. */
+	push_task(g);
+	push_locals(&g->task);
+	push_iret_frame(&g->task, AT(LOCALS, 0), KERNEL_CS);
+	push(&g->task, 0);
+	push(&g->task, 0);
+	EXPECT(g, "orc", WHOLE, EXACT(AT(IRET, 0)), EXACT(AT(LOCALS, 0)), TASK);
+
+	/* A trap in the last instruction of LOCALS saves the address of SWITCH. */
+	if (layout->signal) {
+		bp = push_task(g);
+		push_locals(&g->task);
+		push_pt_regs(&g->task, AT(SWITCH, 0), KERNEL_CS, bp);
+		EXPECT(g, "orc", WHOLE, EXACT(AT(TRAP, 0)), { .ip = AT(SWITCH, 0) }, TASK);
+	}
+	return orc_bases(g, layout);
+}
+
+static int orc_4_14(struct guest *g)
+{
+	return orc(g, &linux_4_14);
+}
+
+static int orc_6_3(struct guest *g)
+{
+	return orc(g, &linux_6_3);
+}
+
+static int orc_6_4(struct guest *g)
+{
+	return orc(g, &linux_6_4);
+}
+
+static int orc_7_1(struct guest *g)
+{
+	return orc(g, &linux_7_1);
+}
+
+static int __maybe_unused dwarf(struct guest *g, const char *method)
+{
+	for (int debug = 0; debug < 2; debug++) {
+		u64 bp = push_task(g), cfa;
+
+		memset(g->file.cfi, 0, sizeof(g->file.cfi));
+		add_cfi(g, debug);
+
+		push(&g->task, bp);
+		push(&g->task, RET(SAVES_BP));
+		cfa = g->task.sp + sizeof(u64);
+		g->regs[REG(BP)] = push(&g->task, 0);
+		push(&g->task, cfa);
+		EXPECT(g, method, WHOLE, EXACT(AT(REALIGNED, 0)), CALL(SAVES_BP), TASK);
+		EXPECT(g, "auto", WHOLE, EXACT(AT(REALIGNED, 0)), CALL(SAVES_BP), TASK);
+
+		/* Neither library gets to guess. */
+		push_task(g);
+		EXPECT(g, method, "without unwind tables", EXACT(AT(SWITCH, 0)));
+	}
+	return TEST_OK;
+}
+
+static int libdw(struct guest *g __maybe_unused)
+{
+#ifdef HAVE_LIBDW_SUPPORT
+	return dwarf(g, "libdw");
+#else
+	return TEST_SKIP;
+#endif
+}
+
+static int libunwind(struct guest *g __maybe_unused)
+{
+#ifdef HAVE_LIBUNWIND_X86_64_SUPPORT
+	pid_t pid = fork();
+	int status;
+
+	/* libunwind opens a pipe for good, which would count as a leak. */
+	if (!pid)
+		_exit(dwarf(g, "libunwind") != TEST_OK);
+	return pid > 0 && waitpid(pid, &status, 0) == pid && !status ? TEST_OK : TEST_FAIL;
+#else
+	return TEST_SKIP;
+#endif
+}
+
+static int frame_pointers(struct guest *g)
+{
+	u64 bp;
+
+	/* Linux marks the frame of an interrupt, and has none for a system call. */
+	push_pt_regs(&g->task, USER_IP, USER_CS, 0);
+	push(&g->task, RET(ENTRY));
+	bp = push(&g->task, 0);
+	bp = push_pt_regs(&g->task, AT(FRAME, 0), KERNEL_CS, bp) | 1;
+	push(&g->task, RET(ENTRY));
+	bp = push(&g->task, bp);
+	push(&g->task, RET(FRAME));
+
+#define CALLERS	CALL(FRAME), CALL(ENTRY), EXACT(AT(FRAME, 0)), CALL(ENTRY), USER
+
+	/* No instruction of a function loses its caller. */
+	g->regs[REG(BP)] = bp;
+	EXPECT(g, "fp", WHOLE, EXACT(AT(REAL, 0)), CALLERS);
+	EXPECT(g, "fp", WHOLE, EXACT(AT(REAL, 6)), CALLERS);
+	push(&g->task, bp);
+	EXPECT(g, "fp", WHOLE, EXACT(AT(REAL, 1)), CALLERS);
+	g->regs[REG(BP)] = g->task.sp;
+	EXPECT(g, "fp", WHOLE, EXACT(AT(REAL, 4)), CALLERS);
+	EXPECT(g, "auto", WHOLE, EXACT(AT(REAL, 5)), CALLERS);
+	return TEST_OK;
+}
+
+/* LOCALS is called from a module that has no image, and a stale word on its stack. */
+static void push_module(struct guest *g)
+{
+	add_orc(g, &linux_7_1);
+	push_task(g);
+	push(&g->task, 0);
+	push(&g->task, 0);
+	push(&g->task, RET(SAVES_BP));
+	push(&g->task, MODULE_IP);
+	push_locals(&g->task);
+}
+
+static int scan(struct guest *g)
+{
+	push_module(g);
+	EXPECT(g, "orc", "code without an image", EXACT(AT(LOCALS, 0)), { .ip = MODULE_IP });
+	EXPECT(g, "auto", "1 of them with guessed frames", EXACT(AT(LOCALS, 0)),
+	       { .ip = MODULE_IP }, GUESS(FRAME), CALL(LOCALS), CALL(START));
+
+	/* What points at code but follows no call is no frame. */
+	push_task(g);
+	push(&g->task, AT(SWITCH, 0));
+	EXPECT(g, "scan", "frames may be stale", EXACT(AT(REAL, 0)), GUESS(FRAME), GUESS(LOCALS),
+	       GUESS(SAVES_BP), GUESS(START));
+	return TEST_OK;
+}
+
+static int broken(struct guest *g)
+{
+	add_orc(g, &linux_7_1);
+
+	push_task(g);
+	push(&g->task, 0);
+	push(&g->task, AT(SWITCH, 7));
+	EXPECT(g, "orc", "does not fit the image", EXACT(AT(REAL, 0)));
+
+	push(&g->task, PERF_CONTEXT_KERNEL);
+	EXPECT(g, "orc", "does not fit the image", EXACT(AT(REAL, 0)));
+
+	/* A frame that is its own caller. */
+	clear_stacks(g);
+	push(&g->task, RET(FRAME));
+	g->regs[REG(BP)] = push(&g->task, g->task.sp - sizeof(u64));
+	EXPECT(g, "orc", "0 of 1", EXACT(AT(FRAME, 0)), CALL(FRAME));
+
+	clear_stacks(g);
+	push(&g->task, 0);
+	push(&g->task, RET(LOCALS));
+	g->info.stack_status = PERF_GUEST_STATUS_LIMIT;
+	EXPECT(g, "auto", "the stack copy is too short", EXACT(AT(REAL, 0)), CALL(LOCALS));
+
+	g->file.shdr[S_ORC].sh_size--;
+	EXPECT(g, "orc", "without unwind tables", EXACT(AT(LOCALS, 0)));
+	return TEST_OK;
+}
+
+static int walked(struct guest *g)
+{
+	u64 chain[] = {
+		8, PERF_CONTEXT_KERNEL, RET(START), PERF_CONTEXT_GUEST_KERNEL, AT(REAL, 0),
+		RET(ENTRY), AT(FRAME, 0), PERF_CONTEXT_GUEST_USER, USER_IP,
+	};
+
+	g->sample.callchain = (void *)chain;
+	g->info.stack_status = PERF_GUEST_STATUS_SKIPPED;
+	EXPECT(g, "auto", WHOLE, EXACT(AT(REAL, 0)), CALL(ENTRY), EXACT(AT(FRAME, 0)), USER);
+
+	chain[0] -= 2;
+	g->evsel.core.attr.guest_kernel_walk = PERF_GUEST_WALK_SCAN;
+	EXPECT(g, "auto", "frames may be stale", EXACT(AT(REAL, 0)), GUESS(ENTRY));
+
+	chain[0] -= 2;
+	g->evsel.core.attr.guest_kernel_walk = PERF_GUEST_WALK_FP;
+	TEST_ASSERT_VAL("host frames", guest_callchain__host_length((void *)chain) == 2);
+	g->info.chain_status = PERF_GUEST_STATUS_UNREADABLE;
+	EXPECT(g, "auto", "not resident", EXACT(AT(REAL, 0)));
+	return TEST_OK;
+}
+
+static int run(int (*test)(struct guest *g))
+{
+	bool has_libelf = false;
+	struct guest *g;
+	int ret;
+
+#ifdef HAVE_LIBELF_SUPPORT
+	has_libelf = true;
+#endif
+	if (!has_libelf || host_is_bigendian())
+		return TEST_SKIP;
+
+	g = zalloc(sizeof(*g));
+	if (!g || machines__init(&g->machines, /*session=*/NULL)) {
+		free(g);
+		return TEST_FAIL;
+	}
+
+	guest__init(g);
+	ret = test(g);
+	machines__exit(&g->machines);
+	free(g);
+	return ret;
+}
+
+#define DEFINE_CASE(name)								\
+static int test__ ## name(struct test_suite *t __maybe_unused, int subtest __maybe_unused) \
+{											\
+	return run(name);								\
+}
+
+DEFINE_CASE(orc_4_14)
+DEFINE_CASE(orc_6_3)
+DEFINE_CASE(orc_6_4)
+DEFINE_CASE(orc_7_1)
+DEFINE_CASE(libdw)
+DEFINE_CASE(libunwind)
+DEFINE_CASE(frame_pointers)
+DEFINE_CASE(scan)
+DEFINE_CASE(broken)
+DEFINE_CASE(walked)
+
+static struct test_case tests__guest_unwind[] = {
+	TEST_CASE("Unwind a guest by the ORC of Linux 4.14", orc_4_14),
+	TEST_CASE("Unwind a guest by the ORC of Linux 6.3", orc_6_3),
+	TEST_CASE("Unwind a guest by the ORC of Linux 6.4", orc_6_4),
+	TEST_CASE("Unwind a guest by the ORC of Linux 7.1", orc_7_1),
+	TEST_CASE_REASON("Unwind a guest with libdw", libdw, "not compiled in"),
+	TEST_CASE_REASON("Unwind a guest with libunwind", libunwind, "not compiled in"),
+	TEST_CASE("Unwind a guest by frame pointers", frame_pointers),
+	TEST_CASE("Scan a guest's stack", scan),
+	TEST_CASE("A guest's broken chain keeps its frames", broken),
+	TEST_CASE("A guest's chain that the kernel walked", walked),
+	{ .name = NULL, }
+};
+
+struct test_suite suite__guest_unwind = {
+	.desc = "Unwind guest stacks",
+	.test_cases = tests__guest_unwind,
+};
