@@ -1,0 +1,790 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Sample random guests with random events, while the host keeps taking their
+ * memory away.  Every byte of guest data in every sample must be one that the
+ * guest really has at that address.  Run this with KASAN and lockdep.
+ */
+#include <linux/userfaultfd.h>
+#include <signal.h>
+
+#include <asm/perf_regs.h>
+
+#include "perf_guest.h"
+#include "processor.h"
+#include "random_guest.h"
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE	25
+#endif
+
+#define MAX_VCPUS	2
+#define NR_EVENTS	8
+
+#define SAMPLES_PER_VM		10000
+#define SAMPLES_PER_MOVE	50
+
+#define REG(name)	BIT_ULL(PERF_REG_X86_##name)
+#define ALL_REGS	((REG(DS) - 1) | GENMASK_ULL(PERF_REG_X86_R15, PERF_REG_X86_R8))
+
+struct runner {
+	struct kvm_vcpu *vcpu;
+	struct kvm_random_state rng;
+	pthread_t thread;
+	pid_t tid;
+	struct perf_guest_event *events[NR_EVENTS];
+};
+
+static struct kvm_random_state rng;
+static struct random_guest *guest;
+static struct runner runners[MAX_VCPUS];
+static int nr_runners;
+static bool stop;
+static u64 period_ns, vm_id;
+static cpu_set_t possible_cpus;
+
+/* Each copy of the guest's image lies within 2M of poison, which no slot covers. */
+#define POISON		0xde
+static u8 *regions[RANDOM_GUEST_COPIES];
+
+static struct {
+	u64 samples, in_guest, tracepoint, frames, bytes;
+	u64 chain[PERF_GUEST_STATUS_HALTED + 1], stack[PERF_GUEST_STATUS_HALTED + 1];
+	u64 vms, moves;
+} total;
+
+/* What is being checked, to show if that fails. */
+static const struct perf_guest_sample *checking;
+
+static bool chance(int percent)
+{
+	return __kvm_random_bool(&rng, percent);
+}
+
+static bool is_64bit(const struct perf_guest_sample *s)
+{
+	return s->info->mode & PERF_GUEST_MODE_64BIT;
+}
+
+static bool is_user(const struct perf_guest_sample *s)
+{
+	return s->info->mode & PERF_GUEST_MODE_USER;
+}
+
+static bool has_reg(const struct perf_event_attr *attr, u64 reg)
+{
+	return (attr->sample_type & PERF_SAMPLE_REGS_GUEST) && (attr->sample_regs_guest & reg);
+}
+
+static u64 as_frame(u64 ip)
+{
+	return min_t(u64, ip, PERF_CONTEXT_MAX - 1);
+}
+
+static bool is_code(u64 ip)
+{
+	return ip - guest->code[0] < PAGE_SIZE || ip - guest->code[1] < PAGE_SIZE ||
+	       ip == as_frame(guest->code[0] | guest->code[1] | (PAGE_SIZE - 1));
+}
+
+static gva_t stack_gva(const struct perf_guest_sample *s, u64 address)
+{
+	return is_64bit(s) ? address : (u32)(guest->stack_base + address);
+}
+
+static const void *stack_bytes(const struct perf_guest_sample *s, u64 address, bool *user)
+{
+	const void *p = random_guest_translate(guest, s->info->root[0], stack_gva(s, address), user);
+
+	TEST_ASSERT(p, "Read %#lx, which is not the guest's RAM", address);
+	return p;
+}
+
+static u64 stack_word(const struct perf_guest_sample *s, u64 address)
+{
+	bool user;
+	const void *p = stack_bytes(s, address, &user);
+
+	return is_64bit(s) ? *(const u64 *)p : *(const u32 *)p;
+}
+
+static void check_regs(const struct perf_event_attr *attr, const struct perf_guest_sample *s)
+{
+	for (int i = 0; i <= PERF_REG_X86_R15; i++) {
+		u64 value = s->regs[i];
+		bool ok;
+
+		if (!has_reg(attr, BIT_ULL(i)))
+			continue;
+
+		switch (i) {
+		case PERF_REG_X86_SI:
+		case PERF_REG_X86_IP:
+			ok = is_code(value);
+			break;
+		case PERF_REG_X86_BP:
+		case PERF_REG_X86_SP:
+			ok = !value || random_guest_has_word(guest, value);
+			break;
+		case PERF_REG_X86_CS:
+		case PERF_REG_X86_SS:
+			ok = value <= 0xff && (value & 3) == 3 * is_user(s);
+			break;
+		case PERF_REG_X86_R8 ... PERF_REG_X86_R15:
+			ok = !is_64bit(s) || value == (&guest->regs.r8)[i - PERF_REG_X86_R8];
+			break;
+		default:
+			ok = value <= UINT_MAX;
+		}
+		TEST_ASSERT(ok, "Register %d is %#lx", i, value);
+	}
+}
+
+/* The chain must begin like the true one, and say so if it stops short. */
+static void check_frame_pointers(const struct perf_event_attr *attr,
+				 const struct perf_guest_sample *s)
+{
+	int word = is_64bit(s) ? sizeof(u64) : sizeof(u32);
+	u64 fp = s->regs[PERF_REG_X86_BP], ip;
+	bool complete = !s->info->chain_status;
+
+	for (u64 i = 2; i < s->nr_guest || (complete && fp); i++) {
+		TEST_ASSERT(fp, "Frames past the last");
+
+		if (stack_gva(s, fp) % word) {
+			/* A pointer to struct pt_regs, plus one. */
+			u64 *regs = (u64 *)(fp - 1);
+
+			TEST_ASSERT(is_64bit(s) && !is_user(s) && fp % word == 1,
+				    "Followed the unaligned %#lx", fp);
+			ip = stack_word(s, (u64)&regs[16]);
+			fp = stack_word(s, (u64)&regs[4]);
+
+			if (stack_word(s, (u64)&regs[17]) & 3) {
+				if (ip && !attr->exclude_callchain_user) {
+					TEST_ASSERT_EQ(s->nr_guest, i + 2);
+					TEST_ASSERT_EQ(s->guest[i], PERF_CONTEXT_GUEST_USER);
+					TEST_ASSERT_EQ(s->guest[i + 1], as_frame(ip));
+				} else {
+					TEST_ASSERT_EQ(s->nr_guest, i);
+				}
+				return;
+			}
+		} else {
+			ip = stack_word(s, fp + word);
+			fp = stack_word(s, fp);
+		}
+
+		if (i == s->nr_guest) {
+			TEST_ASSERT(!ip, "The chain is cut before %#lx, and gives no reason", ip);
+			return;
+		}
+		TEST_ASSERT(ip < PERF_CONTEXT_MAX, "The guest forged context %ld", ip);
+		TEST_ASSERT_EQ(s->guest[i], ip);
+	}
+}
+
+static void check_chain(const struct perf_event_attr *attr, const struct perf_guest_sample *s)
+{
+	u8 walk = is_user(s) ? attr->guest_user_walk : attr->guest_kernel_walk;
+
+	if (!(attr->sample_type & PERF_SAMPLE_CALLCHAIN_GUEST) || walk == PERF_GUEST_WALK_LEAF ||
+	    (is_user(s) ? attr->exclude_callchain_user : attr->exclude_callchain_kernel)) {
+		TEST_ASSERT_EQ(s->info->chain_status, PERF_GUEST_STATUS_SKIPPED);
+		TEST_ASSERT(s->nr_guest <= 2, "Frames that were not asked for");
+		return;
+	}
+	TEST_ASSERT(s->info->chain_status != PERF_GUEST_STATUS_SKIPPED, "The walk was skipped");
+
+	for (u64 i = 2; i < s->nr_guest; i++) {
+		u64 ip = s->guest[i];
+
+		if (walk == PERF_GUEST_WALK_FP && ip == PERF_CONTEXT_GUEST_USER) {
+			TEST_ASSERT_EQ(s->nr_guest, i + 2);
+			ip = s->guest[++i];
+			if (ip == as_frame(-1))
+				break;
+		}
+
+		TEST_ASSERT(ip < PERF_CONTEXT_MAX, "The guest forged context %ld", ip);
+		TEST_ASSERT(random_guest_has_word(guest, ip), "The guest has no word %#lx", ip);
+		TEST_ASSERT(walk == PERF_GUEST_WALK_FP || !attr->guest_text_end ||
+			    (ip >= attr->guest_text_start && ip < attr->guest_text_end),
+			    "%#lx is not in the text", ip);
+	}
+	total.frames += s->nr_guest - 2;
+
+	if (walk == PERF_GUEST_WALK_FP && has_reg(attr, REG(BP)))
+		check_frame_pointers(attr, s);
+}
+
+static void check_segment(const struct perf_guest_sample *s, const struct perf_guest_segment *seg,
+			  bool may_be_user)
+{
+	for (u64 done = 0, len; done < seg->valid; done += len) {
+		u64 address = seg->address + done;
+		bool user;
+
+		len = min(seg->valid - done, PAGE_SIZE - stack_gva(s, address) % PAGE_SIZE);
+		TEST_ASSERT(!memcmp(perf_guest_segment_data(seg) + done,
+				    stack_bytes(s, address, &user), len),
+			    "The bytes at %#lx are not the guest's", address);
+		TEST_ASSERT(!user || may_be_user, "Copied user memory at %#lx", address);
+	}
+	total.bytes += seg->valid;
+}
+
+static void check_stack(const struct perf_event_attr *attr, const struct perf_guest_sample *s)
+{
+	bool user_stack = attr->guest_flags & PERF_GUEST_USER_STACK;
+	/* A kernel that runs from user pages has its stack on them too. */
+	bool may_be_user = user_stack || !has_reg(attr, REG(IP)) ||
+			   s->regs[PERF_REG_X86_IP] - guest->code[1] < PAGE_SIZE;
+
+	if (!(attr->sample_type & PERF_SAMPLE_STACK_GUEST) ||
+	    (is_user(s) ? !user_stack : attr->guest_flags & PERF_GUEST_NO_KERNEL_STACK)) {
+		TEST_ASSERT_EQ(s->info->stack_status, PERF_GUEST_STATUS_SKIPPED);
+		TEST_ASSERT(!s->nr_segments, "A stack that was not asked for");
+		return;
+	}
+	TEST_ASSERT(s->info->stack_status != PERF_GUEST_STATUS_SKIPPED, "The copy was skipped");
+
+	if (has_reg(attr, REG(SP))) {
+		u64 sp = s->regs[PERF_REG_X86_SP];
+
+		if (s->nr_segments)
+			TEST_ASSERT_EQ(s->segments[0]->address, sp);
+		else if (!attr->guest_stack_align || stack_gva(s, sp) % attr->guest_stack_align)
+			TEST_ASSERT(s->info->stack_status, "No stack, and no reason");
+	}
+
+	for (int i = 0; i < s->nr_segments; i++)
+		check_segment(s, s->segments[i], may_be_user);
+}
+
+/* perf_guest_read() has checked the layout, the padding and the reserved fields. */
+static void check_sample(struct runner *r, const struct perf_event_attr *attr,
+			 const struct perf_guest_sample *s)
+{
+	const struct perf_guest_info *info = s->info;
+
+	vm_id = vm_id ?: info->vm_id;
+	TEST_ASSERT_EQ(info->vm_id, vm_id);
+	TEST_ASSERT_EQ(info->vcpu_id, r->vcpu->id);
+	total.chain[info->chain_status]++;
+	total.stack[info->stack_status]++;
+
+	switch (info->chain_status) {
+	case PERF_GUEST_STATUS_NO_STATE:
+	case PERF_GUEST_STATUS_HALTED:
+		TEST_ASSERT(!s->in_guest && !s->nr_guest, "Status %u", info->chain_status);
+		return;
+	case PERF_GUEST_STATUS_EXCLUDED:
+		TEST_ASSERT(attr->exclude_kernel && !s->nr_guest, "Status %u", info->chain_status);
+		return;
+	case PERF_GUEST_STATUS_OK ... PERF_GUEST_STATUS_UNSUPPORTED:
+		break;
+	default:
+		TEST_FAIL("Status %u", info->chain_status);
+	}
+
+	TEST_ASSERT_EQ(!!(info->mode & PERF_GUEST_MODE_PAGING), !!guest->levels);
+	TEST_ASSERT(info->root[0] <= UINT_MAX && !(info->root[1] | info->entry | info->pac_mask),
+		    "Garbage in perf_guest_info");
+	TEST_ASSERT(!s->nr_guest || is_code(s->guest[1]), "The leaf is %#lx", s->guest[1]);
+	check_regs(attr, s);
+
+	if (info->chain_status == PERF_GUEST_STATUS_UNSUPPORTED) {
+		TEST_ASSERT(!is_64bit(s) && s->nr_guest <= 2 && !s->nr_segments,
+			    "Memory of an unsupported mode");
+	} else {
+		check_chain(attr, s);
+		check_stack(attr, s);
+	}
+
+	if (attr->type == PERF_TYPE_TRACEPOINT) {
+		total.tracepoint++;
+	} else {
+		total.samples++;
+		total.in_guest += s->in_guest;
+	}
+}
+
+static void drain(struct runner *r, struct perf_guest_event *event)
+{
+	static struct perf_guest_sample sample;
+	u64 head = READ_ONCE(event->ring->data_head);
+
+	/* Not until it is empty: the vCPU may be faster. */
+	while (event->ring->data_tail < head && perf_guest_read(event, &sample)) {
+		checking = &sample;
+		if (sample.info)
+			check_sample(r, &event->attr, &sample);
+		checking = NULL;
+	}
+}
+
+static void dump_failure(void)
+{
+	if (!checking)
+		return;
+
+	ksft_print_msg("VM %lu has %d levels of paging\n", total.vms, guest->levels);
+	perf_guest_dump(checking);
+}
+
+/* Let the guest run for some samples.  It may be unable to. */
+static void sample_a_while(void)
+{
+	u64 goal = total.samples + SAMPLES_PER_MOVE;
+
+	for (int tries = 0; tries < 4 && total.samples < goal; tries++) {
+		usleep(period_ns * SAMPLES_PER_MOVE / NR_EVENTS / 1000);
+
+		for (struct runner *r = runners; r < runners + nr_runners; r++) {
+			for (int i = 0; i < NR_EVENTS; i++)
+				drain(r, r->events[i]);
+		}
+	}
+}
+
+static void random_host_fields(struct perf_event_attr *attr)
+{
+	attr->sample_type |= random_word(&rng) & random_word(&rng) &
+			     (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
+			      PERF_SAMPLE_ADDR | PERF_SAMPLE_READ | PERF_SAMPLE_ID |
+			      PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD | PERF_SAMPLE_STREAM_ID |
+			      PERF_SAMPLE_RAW | PERF_SAMPLE_WEIGHT | PERF_SAMPLE_DATA_SRC |
+			      PERF_SAMPLE_REGS_USER | PERF_SAMPLE_REGS_INTR |
+			      PERF_SAMPLE_CODE_PAGE_SIZE);
+	attr->sample_regs_user = REG(SP) | REG(IP);
+	attr->sample_regs_intr = REG(SP) | REG(IP);
+
+	/* It competes with the guest's for the room in a record. */
+	if (chance(3)) {
+		attr->sample_type |= PERF_SAMPLE_STACK_USER;
+		attr->sample_stack_user = USHRT_MAX & -8;
+	}
+}
+
+static void random_hints(struct perf_event_attr *attr)
+{
+	attr->guest_flags = (chance(10) ? PERF_GUEST_NO_KERNEL_STACK : 0) |
+			    (chance(50) ? PERF_GUEST_USER_STACK : 0);
+	attr->guest_kernel_walk = chance(60) ? 0 : random_below(&rng, PERF_GUEST_WALK_MAX);
+	attr->guest_user_walk = chance(60) ? 0 : random_below(&rng, PERF_GUEST_WALK_MAX);
+	attr->guest_max_stacks = random_below(&rng, PERF_GUEST_MAX_STACKS + 1);
+	attr->guest_stack_align = chance(70) ? 0 : 64U << random_below(&rng, chance(80) ? 10 : 26);
+
+	if (chance(50) && (attr->guest_kernel_walk == PERF_GUEST_WALK_SCAN ||
+			   attr->guest_user_walk == PERF_GUEST_WALK_SCAN)) {
+		attr->guest_text_start = chance(50) ? 0 : random_word(&rng) >> 1;
+		attr->guest_text_end = chance(50) ? -1 : attr->guest_text_start + BIT_ULL(40);
+	}
+}
+
+static struct perf_event_attr random_attr(int index)
+{
+	static const char * const tracepoints[] = {
+		"kvm/kvm_exit", "kvm/kvm_entry", "kvm/kvm_page_fault", "kvm/kvm_mmio",
+		"kvm/kvm_pio", "kvm/kvm_cpuid", "kvm/kvm_userspace_exit", "kvm/kvm_fpu",
+		"sched/sched_switch", "irq_vectors/local_timer_entry",
+	};
+	struct perf_event_attr attr = perf_guest_attr();
+	bool on_exit = false;
+
+	attr.sample_period = period_ns;
+	attr.sample_regs_guest = chance(75) ? ALL_REGS : (random_word(&rng) & ALL_REGS) | REG(AX);
+	attr.sample_stack_guest = 8 + (random_below(&rng, chance(85) ? SZ_8K : SZ_64K - 8) & -8);
+	attr.sample_max_stack = chance(50) ? 0 : 1 + random_below(&rng, chance(50) ? 4 : 100);
+	attr.exclude_callchain_kernel = chance(5);
+	attr.exclude_callchain_user = chance(10);
+	random_host_fields(&attr);
+	random_hints(&attr);
+
+	/* The first event keeps the samples coming. */
+	if (index) {
+		attr.exclude_kernel = chance(3);
+		attr.exclude_user = chance(3);
+		on_exit = chance(30);
+	}
+
+	if (chance(25))
+		attr.sample_type &= ~(PERF_SAMPLE_CALLCHAIN_GUEST << random_below(&rng, 3));
+
+	if (on_exit) {
+		struct perf_event_attr probe = attr;
+
+		/* A kernel without tracepoints has neither kind. */
+		if (perf_guest_attr_tracepoint(&probe, tracepoints[random_below(&rng, ARRAY_SIZE(tracepoints))])) {
+			if (index == NR_EVENTS - 1)
+				return probe;
+			attr.guest_flags |= PERF_GUEST_ON_EXIT;
+		}
+	}
+
+	attr.exclude_host = !on_exit && chance(75);
+	return attr;
+}
+
+static void open_event(struct runner *r, int index)
+{
+	struct perf_event_attr attr = random_attr(index);
+
+	r->events[index] = perf_guest_open(&attr, r->tid);
+}
+
+static void close_event(struct runner *r, int index)
+{
+	drain(r, r->events[index]);
+	perf_guest_close(r->events[index]);
+}
+
+static u8 *ram_of(int copy)
+{
+	return regions[copy] + PAGE_SIZE;
+}
+
+static void set_slot(int copy, bool moved, u32 flags)
+{
+	vm_set_user_memory_region(guest->vm, copy, flags, RANDOM_GUEST_GPA(copy, moved),
+				  RANDOM_GUEST_SIZE, ram_of(copy));
+}
+
+/* Back @copy with new pages, at once, and free those that it had. */
+static void replace_ram(int copy)
+{
+	u8 *new = kvm_mmap(SZ_2M, PROT_READ | PROT_WRITE,
+			   MAP_ANONYMOUS | (chance(25) ? MAP_SHARED : MAP_PRIVATE), -1);
+
+	memset(new, POISON, PAGE_SIZE);
+	memcpy(new + PAGE_SIZE, guest->image, RANDOM_GUEST_SIZE);
+	memset(new + PAGE_SIZE + RANDOM_GUEST_SIZE, POISON, PAGE_SIZE);
+
+	TEST_ASSERT(mremap(new, SZ_2M, SZ_2M, MREMAP_MAYMOVE | MREMAP_FIXED,
+			   regions[copy]) == regions[copy], "mremap() failed");
+}
+
+/* Keep the addresses, or the test's own data might turn up there. */
+static void remove_ram(int copy)
+{
+	TEST_ASSERT(mmap(regions[copy], SZ_2M, PROT_NONE, MAP_ANONYMOUS | MAP_PRIVATE | MAP_FIXED,
+			 -1, 0) == regions[copy], "mmap() failed");
+}
+
+/* The moves.  Each leaves the memory as it found it. */
+static void unmap_ram(int copy)
+{
+	remove_ram(copy);
+	sample_a_while();
+	replace_ram(copy);
+}
+
+static void protect_ram(int copy)
+{
+	TEST_ASSERT(!mprotect(regions[copy], SZ_2M, PROT_NONE), "mprotect() failed");
+	sample_a_while();
+	TEST_ASSERT(!mprotect(regions[copy], SZ_2M, PROT_READ | PROT_WRITE), "mprotect() failed");
+}
+
+/* This needs swap space, and the next huge pages.  Without, they do nothing. */
+static void swap_ram(int copy)
+{
+	madvise(ram_of(copy), RANDOM_GUEST_SIZE, MADV_PAGEOUT);
+	sample_a_while();
+	kvm_madvise(ram_of(copy), RANDOM_GUEST_SIZE, MADV_POPULATE_READ);
+}
+
+static void migrate_ram(int copy)
+{
+	madvise(regions[copy], SZ_2M, MADV_COLLAPSE);
+}
+
+static void demand_page_ram(int copy)
+{
+	struct uffdio_api api = { .api = UFFD_API };
+	struct uffdio_register reg = {
+		.range = { (u64)ram_of(copy), RANDOM_GUEST_SIZE },
+		.mode = UFFDIO_REGISTER_MODE_MISSING,
+	};
+	struct uffdio_copy fill = {
+		.dst = (u64)ram_of(copy), .src = (u64)guest->image, .len = RANDOM_GUEST_SIZE,
+	};
+	int uffd = syscall(__NR_userfaultfd, O_CLOEXEC);
+
+	if (uffd < 0)
+		return;
+
+	TEST_ASSERT(!ioctl(uffd, UFFDIO_API, &api) && !ioctl(uffd, UFFDIO_REGISTER, &reg),
+		    "Cannot register with userfaultfd");
+	if (madvise(ram_of(copy), RANDOM_GUEST_SIZE, MADV_REMOVE))
+		kvm_madvise(ram_of(copy), RANDOM_GUEST_SIZE, MADV_DONTNEED);
+
+	sample_a_while();
+	TEST_ASSERT(!ioctl(uffd, UFFDIO_COPY, &fill), "UFFDIO_COPY failed");
+	kvm_close(uffd);
+}
+
+static void delete_slot(int copy)
+{
+	vm_set_user_memory_region(guest->vm, copy, 0, 0, 0, NULL);
+	memset(ram_of(copy), POISON, RANDOM_GUEST_SIZE);
+	sample_a_while();
+	memcpy(ram_of(copy), guest->image, RANDOM_GUEST_SIZE);
+	set_slot(copy, false, 0);
+}
+
+static void move_slot(int copy)
+{
+	set_slot(copy, true, 0);
+	sample_a_while();
+	set_slot(copy, false, 0);
+}
+
+static void log_slot(int copy)
+{
+	set_slot(copy, false, KVM_MEM_LOG_DIRTY_PAGES);
+	sample_a_while();
+	set_slot(copy, false, 0);
+}
+
+static void migrate_vcpu(int copy)
+{
+	int cpu;
+
+	do {
+		cpu = random_below(&rng, CPU_SETSIZE);
+	} while (!CPU_ISSET(cpu, &possible_cpus));
+
+	pin_task_to_cpu(runners[copy % nr_runners].thread, cpu);
+}
+
+static void reopen_event(int copy)
+{
+	struct runner *r = &runners[copy % nr_runners];
+	int index = random_below(&rng, NR_EVENTS);
+
+	close_event(r, index);
+	open_event(r, index);
+}
+
+static void (*const moves[])(int copy) = {
+	replace_ram, unmap_ram, protect_ram, swap_ram, migrate_ram, demand_page_ram,
+	delete_slot, move_slot, log_slot, migrate_vcpu, reopen_event, reopen_event,
+};
+
+static void on_kick(int sig)
+{
+}
+
+static void kick_vcpus(void)
+{
+	for (int i = 0; i < nr_runners; i++)
+		pthread_kill(runners[i].thread, SIGUSR1);
+}
+
+static void *run_vcpu(void *arg)
+{
+	struct runner *r = arg;
+
+	WRITE_ONCE(r->tid, kvm_gettid());
+
+	/* A crash is as good a reason as a kick for the next state. */
+	while (!READ_ONCE(stop)) {
+		random_guest_restart(guest, r->vcpu, &r->rng);
+		__vcpu_run(r->vcpu);
+	}
+
+	WRITE_ONCE(r->tid, 0);
+	return NULL;
+}
+
+static void start_vcpus(void)
+{
+	WRITE_ONCE(stop, false);
+	nr_runners = chance(75) ? 1 : MAX_VCPUS;
+
+	for (int i = 0; i < nr_runners; i++) {
+		runners[i].vcpu = random_guest_add_vcpu(guest, i * 3);
+		runners[i].rng = new_kvm_random_state(random_word(&rng) % (INT_MAX - 1) + 1);
+	}
+
+	for (struct runner *r = runners; r < runners + nr_runners; r++) {
+		kvm_pthread_create(&r->thread, NULL, run_vcpu, r);
+		while (!READ_ONCE(r->tid))
+			usleep(100);
+
+		for (int i = 0; i < NR_EVENTS; i++)
+			open_event(r, i);
+	}
+}
+
+static void stop_vcpus(void)
+{
+	WRITE_ONCE(stop, true);
+
+	for (struct runner *r = runners; r < runners + nr_runners; r++) {
+		while (READ_ONCE(r->tid)) {
+			pthread_kill(r->thread, SIGUSR1);
+			usleep(1000);
+		}
+		kvm_pthread_join(r->thread, NULL);
+
+		for (int i = 0; i < NR_EVENTS; i++)
+			drain(r, r->events[i]);
+	}
+}
+
+static void torture_vm(int levels, u64 nr_samples, void *device)
+{
+	u64 goal = total.samples + nr_samples;
+
+	guest = random_guest_create(&rng, levels);
+	vm_id = 0;
+	vm_set_user_memory_region(guest->vm, RANDOM_GUEST_SLOT + 1, 0, RANDOM_GUEST_DEVICE_GPA,
+				  PAGE_SIZE, device);
+	for (int copy = 0; copy < RANDOM_GUEST_COPIES; copy++) {
+		replace_ram(copy);
+		set_slot(copy, false, 0);
+	}
+	start_vcpus();
+
+	for (u64 last = total.samples, idle = 0; total.samples < goal; last = total.samples) {
+		/* Without its first copy the guest does little but crash. */
+		int copy = chance(10) ? 0 : 1 + random_below(&rng, RANDOM_GUEST_COPIES - 1);
+
+		kick_vcpus();
+		moves[random_below(&rng, ARRAY_SIZE(moves))](copy);
+		total.moves++;
+		sample_a_while();
+
+		idle = total.samples == last ? idle + 1 : 0;
+		TEST_ASSERT(idle < 1000, "No samples of a guest with %d levels", levels);
+	}
+
+	/* The RAM goes before the vCPUs, and the VM before the events. */
+	for (int copy = 0; copy < RANDOM_GUEST_COPIES; copy++)
+		remove_ram(copy);
+	stop_vcpus();
+	random_guest_free(guest);
+
+	for (struct runner *r = runners; r < runners + nr_runners; r++) {
+		for (int i = 0; i < NR_EVENTS; i++)
+			perf_guest_close(r->events[i]);
+	}
+	total.vms++;
+}
+
+/* Sampling should take a good part of a vCPU's time, on an emulator too. */
+static u64 choose_period(void)
+{
+	struct kvm_random_state own = new_kvm_random_state(1);
+	struct random_guest *g = random_guest_create(&own, 4);
+	struct kvm_vcpu *vcpu = random_guest_add_vcpu(g, 0);
+	s64 fastest = NSEC_PER_SEC;
+
+	/* With no memory, it crashes at once. */
+	for (int i = 0; i < 20; i++) {
+		struct timespec start;
+
+		clock_gettime(CLOCK_MONOTONIC, &start);
+		random_guest_restart(g, vcpu, &own);
+		__vcpu_run(vcpu);
+		fastest = min(fastest, timespec_to_ns(timespec_elapsed(start)));
+	}
+
+	random_guest_free(g);
+	return max((s64)(fastest * (getenv("K") ? atof(getenv("K")) : 4)), 50000L);
+}
+
+/* A page that is mapped like a device's memory is: with VM_PFNMAP. */
+static void *map_device(void)
+{
+	struct perf_event_attr attr = {
+		.size = sizeof(attr),
+		.type = PERF_TYPE_SOFTWARE,
+		.config = PERF_COUNT_SW_DUMMY,
+	};
+
+	return (void *)perf_guest_open(&attr, 0)->ring + PAGE_SIZE;
+}
+
+static void print_statuses(const char *what, const u64 *count)
+{
+	static const char * const names[PERF_GUEST_STATUS_HALTED + 1] = {
+		"ok", "skipped", "limit", "unreadable", "unmapped", "privilege", "bad frame",
+		"unsupported", [PERF_GUEST_STATUS_EXCLUDED] = "excluded", "no state", "halted",
+	};
+
+	ksft_print_msg("%s:", what);
+	for (int i = 0; i < ARRAY_SIZE(names); i++) {
+		if (names[i])
+			printf("%s %lu %s", i ? "," : "", count[i], names[i]);
+	}
+	printf("\n");
+}
+
+static void help(const char *name)
+{
+	printf("usage: %s [-s SEED] [-n SAMPLES]\n"
+	       " -s: repeat the choices of an earlier run, though not its timing\n"
+	       " -n: how many samples of a guest's state to check, not counting tracepoints\n"
+	       "KVM_PERF_EVENT=type:config samples with that event, not cpu-clock.\n", name);
+}
+
+int main(int argc, char *argv[])
+{
+	const int modes[] = { 4, 2, 3, 0, 4, kvm_cpu_has(X86_FEATURE_LA57) ? 5 : 4 };
+	u32 seed = random() % 1000000000 + 1, nr_samples = 2000;
+	void *device, *space;
+	int opt;
+
+	while ((opt = getopt(argc, argv, "hn:s:")) != -1) {
+		switch (opt) {
+		case 'n':
+			nr_samples = atoi_positive("The number of samples", optarg);
+			break;
+		case 's':
+			seed = atoi_positive("The seed", optarg);
+			break;
+		default:
+			help(argv[0]);
+			return opt != 'h';
+		}
+	}
+
+	ksft_print_header();
+	perf_guest_require();
+	ksft_set_plan(1);
+
+	atexit(dump_failure);
+	signal(SIGUSR1, on_kick);
+	kvm_sched_getaffinity(0, sizeof(possible_cpus), &possible_cpus);
+	period_ns = choose_period();
+	ksft_print_msg("seed %u, period %lu us\n", seed, period_ns / 1000);
+
+	device = map_device();
+	space = kvm_mmap((RANDOM_GUEST_COPIES + 1) * SZ_2M, PROT_NONE,
+			 MAP_ANONYMOUS | MAP_PRIVATE, -1);
+	for (int copy = 0; copy < RANDOM_GUEST_COPIES; copy++)
+		regions[copy] = align_ptr_up(space, SZ_2M) + copy * SZ_2M;
+
+	/* How many moves a VM lives for is up to timing; the next does not depend on it. */
+	while (total.samples < nr_samples || total.vms < ARRAY_SIZE(modes)) {
+		rng = new_kvm_random_state((seed + total.vms * 0x9e3779b9) % (INT_MAX - 1) + 1);
+		torture_vm(modes[total.vms % ARRAY_SIZE(modes)],
+			   min_t(u64, nr_samples / ARRAY_SIZE(modes) + 1, SAMPLES_PER_VM), device);
+	}
+
+	ksft_print_msg("%lu samples (%lu in a guest, %lu in an exit), and %lu of tracepoints\n",
+		       total.samples, total.in_guest, total.samples - total.in_guest,
+		       total.tracepoint);
+	ksft_print_msg("%lu frames and %lu bytes of stack, from %lu VMs under %lu moves\n",
+		       total.frames, total.bytes, total.vms, total.moves);
+	print_statuses("chains", total.chain);
+	print_statuses("stacks", total.stack);
+
+	TEST_ASSERT(nr_samples < 1000 || (total.in_guest && total.frames && total.bytes),
+		    "Nothing was read, so nothing was checked");
+	ksft_test_result_pass("samples hold only the guest's own data\n");
+	ksft_finished();
+}
