@@ -28,9 +28,9 @@ take() {
 	echo "# recorded $name in $((SECONDS - start)) s"
 }
 
-# record NAME OPTION...
+# record NAME OPTION...: filling the build-id cache is slow, and it would be lost.
 record() {
-	take "$1" perf record -o "$1.data" --proc-map-timeout 10000 "${@:2}"
+	take "$1" perf record -o "$1.data" --proc-map-timeout 10000 --no-buildid-cache "${@:2}"
 }
 
 # record_vm NAME SIZE VM OPTION...: an emulated host has no steady speed, so
