@@ -161,7 +161,7 @@ struct guest {
 
 static void add_section(struct guest *g, int index, const char *name, void *data, size_t size)
 {
-	g->file.shdr[index] = (Elf64_Shdr){
+	g->file.shdr[index] = (Elf64_Shdr) {
 		.sh_name	= g->names_size + 1,
 		.sh_type	= index == S_NAMES ? SHT_STRTAB : SHT_PROGBITS,
 		.sh_flags	= SHF_ALLOC | (index == S_TEXT ? SHF_EXECINSTR : 0),
@@ -226,7 +226,7 @@ static void guest__init(struct guest *g)
 {
 	struct file *f = &g->file;
 
-	g->ehdr = (Elf64_Ehdr){
+	g->ehdr = (Elf64_Ehdr) {
 		.e_ident	= { 0x7f, 'E', 'L', 'F', ELFCLASS64, ELFDATA2LSB, EV_CURRENT },
 		.e_type		= ET_EXEC,
 		.e_machine	= EM_X86_64,
@@ -337,7 +337,7 @@ static bool same_frames(const struct guest_frame *got, int nr_got,
 	return same;
 }
 
-/* Does @method find these frames in g->sample, and does the summary say @remark? */
+/* In a sample at the first of these frames, does @method find all, and say @remark? */
 static bool finds(struct guest *g, const char *method, const char *remark,
 		  const struct guest_frame *want, int nr_want)
 {
@@ -353,6 +353,7 @@ static bool finds(struct guest *g, const char *method, const char *remark,
 	if (fd < 0)
 		return false;
 
+	take_sample(g, want[0].ip);
 	if (write(fd, g, size) == size && !guest_unwind__parse_method(NULL, method, 0) &&
 	    !guest_files__add(GUEST_FILE_VMLINUX, path) &&
 	    !guest_files__add(GUEST_FILE_SLIDE, __stringify(SLIDE)))
@@ -381,12 +382,10 @@ static bool finds(struct guest *g, const char *method, const char *remark,
 
 #define WHOLE	"1 of 1 kernel call chains are whole"
 
-/* Sample the guest at the first of the frames, and expect all of them. */
 #define EXPECT(g, method, remark, ...) do {					\
 	const struct guest_frame want[] = { __VA_ARGS__ };			\
 										\
-	take_sample(g, want[0].ip);						\
-	TEST_ASSERT_VAL(method, finds(g, method, remark, want, ARRAY_SIZE(want)));	\
+	TEST_ASSERT_VAL("chain", finds(g, method, remark, want, ARRAY_SIZE(want)));	\
 } while (0)
 
 /* From START through LOCALS and FRAME, to the point where FRAME has made a call. */

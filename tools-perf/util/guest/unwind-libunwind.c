@@ -11,6 +11,7 @@
 #include <gelf.h>
 #include <stdlib.h>
 #include <string.h>
+#include <linux/bits.h>
 #include <linux/kernel.h>
 #include <linux/unaligned.h>
 #include <linux/zalloc.h>
@@ -23,9 +24,9 @@
 #include "util/symbol.h"
 
 /* Where libunwind sees the sections, and the one entry of the index that it needs. */
-#define EH_FRAME_BASE		(1ULL << 62)
-#define DEBUG_FRAME_BASE	(1ULL << 61)
-#define INDEX_ADDR		(1ULL << 60)
+#define EH_FRAME_BASE		BIT_ULL(62)
+#define DEBUG_FRAME_BASE	BIT_ULL(61)
+#define INDEX_ADDR		BIT_ULL(60)
 
 /* CFI has branches, so it can loop. */
 #define MAX_READS		100000
@@ -301,7 +302,7 @@ enum guest_step guest_libunwind__step(const struct guest_cursor *c, struct guest
 
 	/* A register that cannot be read was saved below SP, and so has been popped. */
 	for (int id = 0; id < GUEST_MAX_REGS; id++) {
-		if (caller.mask & (1ULL << id))
+		if (caller.mask & BIT_ULL(id))
 			guest_cursor__set_reg(next, id, caller.regs[id]);
 	}
 	next->frame.exact = caller.interrupted;

@@ -96,6 +96,11 @@ struct guest_orc {
 	struct guest_orc_row	rows[];
 };
 
+static bool is_end(const struct guest_orc_row *row)
+{
+	return row->kind == KIND_END || row->kind == KIND_END_OR_UNDEFINED;
+}
+
 static struct guest_orc_row decode(const struct orc_layout *layout, const u8 *entry)
 {
 	u16 bits = get_unaligned_le16(entry + 4);
@@ -113,8 +118,7 @@ static struct guest_orc_row decode(const struct orc_layout *layout, const u8 *en
 	row.bp_base = layout->bases[ORC_BP_BASE(bits)];
 
 	/* An end has no base, and everything else has one. */
-	if ((row.sp_base == BASE_NONE) !=
-	    (row.kind == KIND_END || row.kind == KIND_END_OR_UNDEFINED))
+	if (row.sp_base == BASE_NONE ? !is_end(&row) : is_end(&row))
 		row.kind = KIND_UNDEFINED;
 	return row;
 }
@@ -297,7 +301,7 @@ enum guest_step guest_orc__step(const struct guest_cursor *c, struct guest_curso
 	    guest_x86__step_code(c, next) == GUEST_STEP_OK)
 		return GUEST_STEP_OK;
 
-	if (row->kind == KIND_END || row->kind == KIND_END_OR_UNDEFINED)
+	if (is_end(row))
 		return GUEST_STEP_END;
 
 	step = find_caller_sp(c, row, &sp);

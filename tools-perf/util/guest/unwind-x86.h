@@ -13,7 +13,7 @@ enum guest_step guest_x86__load_pt_regs(struct guest_cursor *c, u64 addr);
 guest_step_fn guest_x86__step_code;
 
 /* unwind-x86-orc.c */
-#define GUEST_ORC_MAX_ROWS	(1U << 23)
+#define GUEST_ORC_MAX_ROWS	(8U * 1024 * 1024)
 
 guest_step_fn guest_orc__step;
 bool guest_orc__present(struct guest_image *image);

@@ -275,10 +275,12 @@ static void copy_chain(struct guest_chain *chain, struct guest_cursor *c,
 		u64 ip = callchain->ips[i];
 
 		if (ip >= PERF_CONTEXT_MAX) {
-			if (ip == PERF_CONTEXT_GUEST_USER && !c->frame.user)
-				c->frame.user = new_context = true;
-			else if (is_guest_context(ip))
+			if (ip == PERF_CONTEXT_GUEST_USER && !c->frame.user) {
+				c->frame.user = true;
+				new_context = true;
+			} else if (is_guest_context(ip)) {
 				marked = true;
+			}
 			continue;
 		}
 
