@@ -3,7 +3,7 @@
 
 CFLAGS	:= -O2 -g -Wall -Wextra -fno-optimize-sibling-calls
 BARE	:= -ffreestanding -nostdlib -fno-stack-protector -mgeneral-regs-only \
-	   -fcf-protection=none -Wl,--build-id=none
+	   -fcf-protection=none -fno-shrink-wrap -Wl,--build-id=none
 FP	:= -fno-omit-frame-pointer
 NO_CFI	:= -fno-asynchronous-unwind-tables
 FIXED	:= -static -fno-pie -no-pie -Wl,-Ttext-segment=0x400000
