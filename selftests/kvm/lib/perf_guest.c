@@ -429,13 +429,17 @@ void perf_guest_next(struct perf_guest_event *event, struct kvm_vcpu *vcpu,
 		     struct perf_guest_sample *sample)
 {
 	for (;;) {
+		u64 head = READ_ONCE(event->ring->data_head);
 		u32 reason;
 		int ret;
 
-		while (perf_guest_read(event, sample)) {
+		while (event->ring->data_tail < head && perf_guest_read(event, sample)) {
 			if (sample->info)
 				return;
 		}
+
+		/* What is left are samples of this loop, which may come faster than it reads. */
+		perf_guest_discard(event);
 
 		ret = perf_guest_run_slice(vcpu);
 		reason = vcpu->run->exit_reason;

@@ -104,7 +104,8 @@ static void test_tracepoint_in_interrupt(const void *arg)
 	open_tracepoint(t, "timer/hrtimer_expire_entry");
 	for (int i = 0; i < 8; i++) {
 		tiny_next(t);
-		assert_host_then_guest(t);
+		TEST_ASSERT_EQ(t->sample.cpumode, PERF_RECORD_MISC_KERNEL);
+		tiny_assert_calls(t);
 	}
 }
 

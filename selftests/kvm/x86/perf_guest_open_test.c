@@ -11,6 +11,7 @@
 #define CHAIN		(PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_CALLCHAIN_GUEST)
 #define REGS		PERF_SAMPLE_REGS_GUEST
 #define STACK		PERF_SAMPLE_STACK_GUEST
+#define USER_ONLY	.exclude_kernel = 1, .exclude_callchain_kernel = 1
 
 /* Unless they say otherwise, these are of cpu-clock. */
 static const struct request {
@@ -84,10 +85,10 @@ static void become_nobody(int paranoid)
 static void test_paranoid(const void *arg)
 {
 	become_nobody(2);
-	ASSERT_OPEN(0, 0, .exclude_kernel = 1, .sample_type = PERF_SAMPLE_CALLCHAIN);
-	ASSERT_OPEN(0, EACCES, .exclude_kernel = 1, .sample_type = CHAIN);
-	ASSERT_OPEN(0, EACCES, .exclude_kernel = 1, .sample_type = REGS, .sample_regs_guest = 1);
-	ASSERT_OPEN(0, EACCES, .exclude_kernel = 1, .sample_type = STACK, .sample_stack_guest = 8);
+	ASSERT_OPEN(0, 0, USER_ONLY, .sample_type = PERF_SAMPLE_CALLCHAIN);
+	ASSERT_OPEN(0, EACCES, USER_ONLY, .sample_type = CHAIN);
+	ASSERT_OPEN(0, EACCES, USER_ONLY, .sample_type = REGS, .sample_regs_guest = 1);
+	ASSERT_OPEN(0, EACCES, USER_ONLY, .sample_type = STACK, .sample_stack_guest = 8);
 }
 
 static void test_other_user(const void *arg)

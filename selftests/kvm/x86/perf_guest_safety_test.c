@@ -112,8 +112,8 @@ static void test_wrap_64(const void *arg)
 	struct tiny_vm *t = CREATE(.levels = 4);
 
 	tiny_map_new(t, LAST_PAGE, 2 * PAGE_SIZE, false);
-	tiny_start_at_leaf(t, -64, -16);
-	tiny_poke(t, -16, 0, CALLER);
+	tiny_start_at_leaf(t, -64, -32);
+	tiny_poke(t, -32, 0, CALLER);
 	assert_good(t);
 	tiny_assert_stack(t, OK, { -64, 0 });
 }
@@ -612,7 +612,7 @@ static void sample_largest(struct tiny_vm *t, u64 bits, int nr_siblings)
 	struct perf_guest_event *event;
 
 	/* A record this large takes an emulator a while. */
-	t->attr.sample_period = 4000000;
+	t->attr.sample_period = 3000000;
 	t->attr.sample_type = bits;
 	t->attr.disabled = 1;
 	event = perf_guest_open(&t->attr, 0);
@@ -652,7 +652,7 @@ static void test_largest(const void *arg)
 	struct tiny_vm *t = CREATE(.levels = 4);
 
 	perf_guest_set_sysctl("/proc/sys/kernel/perf_event_max_stack", 8000);
-	t->attr.sample_max_stack = 8000;
+	t->attr.sample_max_stack = 0;
 	t->attr.sample_stack_guest = SZ_64K - 8;
 	t->attr.sample_stack_user = SZ_64K - 8;
 	t->attr.sample_regs_guest = regs;

@@ -10,7 +10,6 @@
 #define RETURN		16
 #define LEAF		(TINY_DEPTH * FUNCTION + RETURN)
 
-/* The frames are large, so that a walk takes several pages. */
 asm(".macro tiny_code bits, fp, sp\n"
     "	.code\\bits\n"
     "tiny_code\\bits:\n"
@@ -21,7 +20,7 @@ asm(".macro tiny_code bits, fp, sp\n"
     "	.fill " __stringify(FUNCTION - RETURN) ", 1, 0xcc\n"
     "1:	push \\fp\n"
     "	mov \\sp, \\fp\n"
-    "	sub $0xc00, \\sp\n"
+    "	sub $0x40, \\sp\n"
     "	.org 1b + 11, 0x90\n"
     "	.endr\n"
     "	.fill 5, 1, 0x90\n"
@@ -230,7 +229,8 @@ struct tiny_vm *tiny_create(struct tiny_mode mode)
 		t->callers[i] = t->leaf - (i + 1) * FUNCTION;
 
 	t->regs.rip = t->code;
-	t->regs.rsp = t->top - 64;
+	/* The frames straddle the start of a page. */
+	t->regs.rsp = t->top - PAGE_SIZE + 0x80;
 	/* Some emulators let no interrupt end a guest that has IF clear. */
 	t->regs.rflags = X86_EFLAGS_FIXED | X86_EFLAGS_IF | 3 * X86_EFLAGS_IOPL;
 	return t;
