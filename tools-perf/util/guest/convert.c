@@ -12,6 +12,7 @@
 #include "util/event.h"
 #include "util/guest/convert.h"
 #include "util/guest/sample.h"
+#include "util/guest/space.h"
 #include "util/guest/unwind.h"
 #include "util/guest/vm.h"
 
@@ -20,7 +21,7 @@
 #define MAX_GUEST_IPS	(2 * GUEST_MAX_FRAMES + 1)
 
 struct guest_converter {
-	struct guest_vms	*vms;
+	struct guest_spaces	*spaces;
 	/* What was taken out of the sample; the size is 0 if nothing was. */
 	struct perf_guest_info	info;
 	u64			ips[MAX_GUEST_IPS];
@@ -35,9 +36,9 @@ struct guest_converter *guest_converter__new(struct machines *machines)
 	if (!conv)
 		return NULL;
 
-	conv->vms = guest_vms__new(machines);
+	conv->spaces = guest_spaces__new(machines);
 	conv->chain = calloc(2 + MAX_HOST_IPS + MAX_GUEST_IPS, sizeof(u64));
-	if (!conv->vms || !conv->chain) {
+	if (!conv->spaces || !conv->chain) {
 		guest_converter__delete(conv);
 		return NULL;
 	}
@@ -49,8 +50,7 @@ void guest_converter__delete(struct guest_converter *conv)
 	if (!conv)
 		return;
 
-	if (conv->vms)
-		guest_vms__delete(conv->vms);
+	guest_spaces__delete(conv->spaces);
 	free(conv->chain);
 	free(conv);
 }
@@ -97,7 +97,10 @@ int guest_converter__take(struct guest_converter *conv, struct perf_sample *samp
 	copy_host_chain(conv->chain, sample);
 
 	if (sample->guest.info) {
-		vm = guest_vm__for_sample(conv->vms, sample);
+		if (guest_spaces__attach(conv->spaces, sample))
+			return -ENOMEM;
+
+		vm = sample->guest.space ? sample->guest.space->vm : NULL;
 		nr = vm ? guest_unwind(vm, sample, GUEST_MAX_FRAMES, &frames) : -ENOMEM;
 		if (nr < 0)
 			return nr;
@@ -164,6 +167,6 @@ void guest_converter__print_summary(struct guest_converter *conv)
 	if (quiet)
 		return;
 
-	guest_vms__for_each(conv->vms, vm)
+	guest_vms__for_each(conv->spaces->vms, vm)
 		guest_unwind__fprintf_summary(vm, stderr);
 }

@@ -146,8 +146,8 @@ static bool same_boot(const struct perf_sample *a, const struct perf_sample *b)
  * to go by.  The queue that sorts events by time has those that follow it, even
  * if they come from a pipe or were compressed.
  */
-void guest_evidence__look_ahead(struct guest_evidence *ev, struct perf_session *session,
-				const struct perf_sample *sample, unsigned int nr)
+void guest_evidence__add_queued(struct guest_evidence *ev, struct perf_session *session,
+				unsigned int nr, guest_evidence_fn *add, const void *data)
 {
 	unsigned int budget = MAX_LOOK_AHEAD;
 	struct ordered_event *pos;
@@ -165,12 +165,26 @@ void guest_evidence__look_ahead(struct guest_evidence *ev, struct perf_session *
 			continue;
 
 		if (!evlist__parse_sample(session->evlist, pos->event, &next) &&
-		    same_boot(sample, &next)) {
-			guest_evidence__add_sample(ev, &next);
+		    add(ev, &next, data))
 			nr--;
-		}
 		perf_sample__exit(&next);
 	}
+}
+
+static bool add_if_same_boot(struct guest_evidence *ev, const struct perf_sample *sample,
+			     const void *first)
+{
+	if (!same_boot(first, sample))
+		return false;
+
+	guest_evidence__add_sample(ev, sample);
+	return true;
+}
+
+void guest_evidence__look_ahead(struct guest_evidence *ev, struct perf_session *session,
+				const struct perf_sample *sample, unsigned int nr)
+{
+	guest_evidence__add_queued(ev, session, nr, add_if_same_boot, sample);
 }
 
 bool guest_evidence__due(struct guest_evidence *ev)

@@ -60,6 +60,14 @@ size_t guest_sample__clues(const struct perf_sample *sample, u64 *addrs);
 void guest_evidence__add(struct guest_evidence *ev, const u64 *addrs, size_t nr);
 void guest_evidence__add_sample(struct guest_evidence *ev, const struct perf_sample *sample);
 
+/* Add the clues of @sample to @ev, or return false if it is of no interest. */
+typedef bool guest_evidence_fn(struct guest_evidence *ev, const struct perf_sample *sample,
+			       const void *data);
+
+/* Offer @add the samples that wait to be delivered, until it has taken @nr. */
+void guest_evidence__add_queued(struct guest_evidence *ev, struct perf_session *session,
+				unsigned int nr, guest_evidence_fn *add, const void *data);
+
 /* Add up to @nr samples of the same boot as @sample that wait to be delivered. */
 void guest_evidence__look_ahead(struct guest_evidence *ev, struct perf_session *session,
 				const struct perf_sample *sample, unsigned int nr);

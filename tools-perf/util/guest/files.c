@@ -31,6 +31,8 @@ static const struct {
 	[GUEST_FILE_MODULES]	= { "guestmodules", &symbol_conf.default_guest_modules },
 	[GUEST_FILE_SYMFS]	= { "guest-symfs", NULL },
 	[GUEST_FILE_SLIDE]	= { "guest-slide", NULL },
+	[GUEST_FILE_EXE]	= { "guest-exe", NULL },
+	[GUEST_FILE_MAPS]	= { "guest-maps", NULL },
 };
 
 bool guest_files__given(void)
@@ -63,6 +65,17 @@ static const char *skip_vm(enum guest_file_kind kind, const char *arg)
 	return strchr(arg, ':') + 1;
 }
 
+/* Take the @ADDR off @arg, unless that is a part of the file's name. */
+static void cut_address(struct guest_file *file, char *arg)
+{
+	char *at = strrchr(arg, '@');
+
+	file->has_address = at && access(skip_vm(file->kind, arg), F_OK) &&
+			    guest_text__number(at + 1, 16, &file->address);
+	if (file->has_address)
+		*at = '\0';
+}
+
 static const char *check_file(struct guest_file *file)
 {
 	struct stat st;
@@ -76,6 +89,8 @@ static const char *check_file(struct guest_file *file)
 	}
 
 	file->is_dir = S_ISDIR(st.st_mode);
+	if (file->is_dir && file->kind >= GUEST_FILE_EXE)
+		return "it is a directory; give it to --guest-symfs, and a process's maps to --guest-maps";
 	if (file->is_dir)
 		return NULL;
 
@@ -83,7 +98,10 @@ static const char *check_file(struct guest_file *file)
 	case GUEST_FILE_KALLSYMS:
 	case GUEST_FILE_MODULES:
 		return guest_text__read(file->path, file->kind == GUEST_FILE_MODULES, &file->tab);
+	case GUEST_FILE_MAPS:
+		return guest_mappings__read(&file->mappings, file->path);
 	case GUEST_FILE_VMLINUX:
+	case GUEST_FILE_EXE:
 		return S_ISREG(st.st_mode) ? NULL : "it is not a regular file; save it first";
 	case GUEST_FILE_SYMFS:
 	case GUEST_FILE_SLIDE:
@@ -99,6 +117,7 @@ static void guest_file__delete(struct guest_file *file)
 	if (conf && *conf == file->path)
 		*conf = NULL;
 	guest_symtab__exit(&file->tab);
+	guest_mappings__exit(&file->mappings);
 	free(file->path);
 	free(file->vm);
 	free(file);
@@ -107,21 +126,25 @@ static void guest_file__delete(struct guest_file *file)
 int guest_files__add(enum guest_file_kind kind, const char *arg)
 {
 	struct guest_file *file = zalloc(sizeof(*file));
-	const char *path = skip_vm(kind, arg);
-	const char *why;
+	char *spec = strdup(arg), *end;
+	const char *path, *why;
 	int err = -ENOMEM;
-	char *end;
 
-	if (!file)
-		return err;
+	if (!file || !spec) {
+		free(file);
+		goto out;
+	}
 
 	given = true;
 	file->kind = kind;
+	if (kind == GUEST_FILE_EXE)
+		cut_address(file, spec);
+	path = skip_vm(kind, spec);
 	file->path = strdup(path);
 	if (!file->path)
 		goto out_delete;
-	if (path > arg + 1) {
-		file->vm = strndup(arg, path - arg - 1);
+	if (path > spec + 1) {
+		file->vm = strndup(spec, path - spec - 1);
 		if (!file->vm)
 			goto out_delete;
 	}
@@ -146,10 +169,13 @@ int guest_files__add(enum guest_file_kind kind, const char *arg)
 	if (kinds[kind].conf && !file->vm && !file->is_dir)
 		*kinds[kind].conf = file->path;
 	list_add_tail(&file->node, &guest_files);
-	return 0;
+	err = 0;
+	goto out;
 
 out_delete:
 	guest_file__delete(file);
+out:
+	free(spec);
 	return err;
 }
 

@@ -7,6 +7,7 @@
 #include <linux/types.h>
 #include <subcmd/parse-options.h>
 #include "../symbol_conf.h"
+#include "mappings.h"
 #include "symtab.h"
 
 enum guest_file_kind {
@@ -15,6 +16,9 @@ enum guest_file_kind {
 	GUEST_FILE_MODULES,
 	GUEST_FILE_SYMFS,
 	GUEST_FILE_SLIDE,
+	/* These are for each process to choose from, not each VM. */
+	GUEST_FILE_EXE,
+	GUEST_FILE_MAPS,
 };
 
 /* One use of an option. */
@@ -26,8 +30,13 @@ struct guest_file {
 	char			*path;
 	bool			is_dir;
 	u64			slide;
+	/* Of a program: its @ADDR, and whether any process runs it. */
+	u64			address;
+	bool			has_address;
+	bool			used;
 	/* What a text file holds. */
 	struct guest_symtab	tab;
+	struct guest_mappings	mappings;
 };
 
 extern struct list_head guest_files;
@@ -60,6 +69,10 @@ bool guest_files__given(void);
 		       "copy of a guest's /proc/modules"),			\
 	OPT_GUEST_FILE("guest-symfs", GUEST_FILE_SYMFS, "[vm:]directory",	\
 		       "where to look for a guest's files, such as modules"),	\
+	OPT_GUEST_FILE("guest-exe", GUEST_FILE_EXE, "[vm:]file[@addr]",		\
+		       "program or library that a guest's processes run"),	\
+	OPT_GUEST_FILE("guest-maps", GUEST_FILE_MAPS, "[vm:]file",		\
+		       "copy of a guest's /proc/PID/maps"),			\
 	OPT_GUEST_FILE("guest-slide", GUEST_FILE_SLIDE, "[vm:]hex",		\
 		       "how far a guest's kernel is from its link address")
 

@@ -305,7 +305,7 @@ static const char *open_elf(struct guest_image *image)
 	if (!guest__is_bzimage(magic, len) && !guest__is_compressed(magic, len)) {
 		if (memchr(magic, 0, len))
 			return "it is neither an ELF file nor a vmlinuz";
-		return "it is text; give symbols to --guestkallsyms, modules to --guestmodules";
+		return "it is text; give symbols to --guestkallsyms, modules to --guestmodules, maps to --guest-maps";
 	}
 
 	why = guest__unpack(&image->fd);

@@ -23,6 +23,7 @@
 #include "image.h"
 #include "match.h"
 #include "modules.h"
+#include "program.h"
 #include "text.h"
 #include "unpack.h"
 #include "vm.h"
@@ -101,6 +102,8 @@ static const char *load_source(struct guest_source *source)
 		source->image = guest_image__new(source->path, &why);
 		if (source->image)
 			source->image->source = source;
+	} else if (source->kind == GUEST_FILE_EXE) {
+		source->image = guest_program__new(source->path, &why);
 	} else if (source->kind != GUEST_FILE_SYMFS) {
 		why = guest_text__read(source->path, source->kind == GUEST_FILE_MODULES,
 				       &source->own_tab);
@@ -241,6 +244,9 @@ static void add_directory(struct guest_pool *pool, struct guest_sources *sources
 static void add_file(struct guest_pool *pool, struct guest_sources *sources,
 		     const struct guest_file *file)
 {
+	if (file->kind >= GUEST_FILE_EXE)
+		return;
+
 	if (file->kind == GUEST_FILE_SLIDE) {
 		sources->slide = &file->slide;
 	} else if (file->is_dir && file->kind != GUEST_FILE_SYMFS) {

@@ -20,6 +20,7 @@
 #include "util/env.h"
 #include "util/evlist.h"
 #include "util/guest/files.h"
+#include "util/guest/process.h"
 #include "util/guest/sample.h"
 #include "util/guest/space.h"
 #include "util/guest/vm.h"
@@ -91,7 +92,6 @@ static int guest_space__init_maps(struct guest_space *space)
 	struct machine *machine = &space->vm->machine;
 	struct maps *maps = maps__new(machine);
 	char name[32] = "[guest.user]";
-	struct map *map;
 	int err;
 
 	if (!maps)
@@ -110,10 +110,8 @@ static int guest_space__init_maps(struct guest_space *space)
 	/* Histograms tell dsos apart by name. */
 	if (space->root)
 		scnprintf(name, sizeof(name), "[guest.user.%" PRIx64 "]", space->root);
-	map = unknown_map__new(name);
-	err = map ? maps__insert(maps, map) : -ENOMEM;
-	map__put(map);
-	return err;
+	space->unknown = unknown_map__new(name);
+	return space->unknown ? maps__insert(maps, space->unknown) : -ENOMEM;
 }
 
 static struct guest_space *guest_space__new(struct guest_spaces *spaces, struct guest_vm *vm,
@@ -282,6 +280,7 @@ int guest_spaces__attach(struct guest_spaces *spaces, struct perf_sample *sample
 
 	sample->machine_pid = max(vm->pid, 0);
 	sample->vcpu = info ? info->vcpu_id : GUEST_NO_VCPU;
+	guest_space__update_process(sample->guest.space, sample);
 	return 0;
 }
 
@@ -315,6 +314,8 @@ void guest_spaces__delete(struct guest_spaces *spaces)
 		return;
 
 	list_for_each_entry_safe(space, next, &spaces->list, node) {
+		guest_process__delete(space->process);
+		map__put(space->unknown);
 		thread__put(space->thread);
 		free(space);
 	}

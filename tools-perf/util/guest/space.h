@@ -35,6 +35,8 @@ struct thread;
  * @root:   the address of the page tables, or 0 if there are none or the sample
  *          does not tell
  * @spaces: what it is one of
+ * @unknown: the map that covers everything; NULL with --guest-code
+ * @process: which files it has where; NULL if the user named none
  * @node:   in the list of @spaces
  */
 struct guest_space {
@@ -42,6 +44,8 @@ struct guest_space {
 	struct thread		*thread;
 	u64			root;
 	struct guest_spaces	*spaces;
+	struct map		*unknown;
+	struct guest_process	*process;
 	struct list_head	node;
 };
 

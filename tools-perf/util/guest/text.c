@@ -19,7 +19,7 @@
 #define BLANKS " \t"
 
 /* Neither a pipe nor a mounted /proc tells its size: read to the end. */
-static const char *read_text(const char *path, struct strbuf *text)
+const char *guest_text__load(const char *path, struct strbuf *text)
 {
 	const char *why = NULL;
 	char buf[16384];
@@ -37,7 +37,7 @@ static const char *read_text(const char *path, struct strbuf *text)
 			 (!memcmp(buf, "\xff\xfe", 2) || !memcmp(buf, "\xfe\xff", 2)))
 			why = "it is UTF-16; convert it with 'iconv -f UTF-16 -t UTF-8'";
 		else if (memchr(buf, 0, len))
-			why = "it is not text; give an ELF file or a vmlinuz to --guestvmlinux";
+			why = "it is not text; give a kernel to --guestvmlinux, a program to --guest-exe";
 		else if (text->len + len > GUEST_MAX_TEXT_SIZE)
 			why = "it is larger than the limit of 256 MiB";
 		else if (strbuf_add(text, buf, len))
@@ -47,7 +47,7 @@ static const char *read_text(const char *path, struct strbuf *text)
 	return why;
 }
 
-static bool parse_number(const char *str, int base, u64 *value)
+bool guest_text__number(const char *str, int base, u64 *value)
 {
 	char *end;
 
@@ -58,13 +58,20 @@ static bool parse_number(const char *str, int base, u64 *value)
 	return !errno && !*end;
 }
 
+char *guest_text__next_line(char **rest)
+{
+	char *line = strsep(rest, "\r\n");
+
+	return line && strstarts(line, "\xef\xbb\xbf") ? line + 3 : line;
+}
+
 /* ADDRESS TYPE NAME [MODULE], or nothing at all. */
 static int parse_symbol(char *line, struct guest_symtab *tab)
 {
 	char *type, *name, *module;
 	u64 addr;
 
-	if (!parse_number(strtok_r(line, BLANKS, &name), 16, &addr))
+	if (!guest_text__number(strtok_r(line, BLANKS, &name), 16, &addr))
 		return 0;
 	type = strtok_r(NULL, BLANKS, &name);
 	if (!type || type[1] || !name)
@@ -95,8 +102,8 @@ static int parse_module(char *line, struct guest_symtab *tab)
 		if (!field[i])
 			return 0;
 	}
-	if (!parse_number(field[1], 10, &mod.size) || strncasecmp(field[5], "0x", 2) ||
-	    !parse_number(field[5], 16, &mod.addr))
+	if (!guest_text__number(field[1], 10, &mod.size) || strncasecmp(field[5], "0x", 2) ||
+	    !guest_text__number(field[5], 16, &mod.addr))
 		return 0;
 
 	return tab->nr == GUEST_MAX_MODULES ? -E2BIG : guest_symtab__add(tab, mod, field[0], NULL);
@@ -104,18 +111,14 @@ static int parse_module(char *line, struct guest_symtab *tab)
 
 static int parse_lines(const char *text, bool modules, struct guest_symtab *tab)
 {
-	char *copy = strdup(text), *rest;
+	char *copy = strdup(text), *rest = copy, *line;
 	int err = 0;
 
 	if (!copy)
 		return -ENOMEM;
 
-	for (char *line = strtok_r(copy, "\r\n", &rest); line && !err;
-	     line = strtok_r(NULL, "\r\n", &rest)) {
-		if (strstarts(line, "\xef\xbb\xbf"))
-			line += 3;
+	while (!err && (line = guest_text__next_line(&rest)))
 		err = modules ? parse_module(line, tab) : parse_symbol(line, tab);
-	}
 	free(copy);
 	return err;
 }
@@ -158,7 +161,7 @@ static const char *check_addresses(const struct guest_symtab *tab, bool modules)
 const char *guest_text__read(const char *path, bool modules, struct guest_symtab *tab)
 {
 	struct strbuf text = STRBUF_INIT;
-	const char *why = read_text(path, &text);
+	const char *why = guest_text__load(path, &text);
 
 	if (!why) {
 		const char *str = text.len ? text.buf : "";

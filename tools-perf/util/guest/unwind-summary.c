@@ -25,7 +25,8 @@ static const struct {
 	},
 	[GUEST_END_UNKNOWN_CODE] = {
 		PERF_GUEST_STATUS_BAD_FRAME, "code without an image",
-		{ "for modules, use --guestmodules and --guest-symfs" },
+		{ "for modules, use --guestmodules and --guest-symfs",
+		  "use --guest-maps and --guest-symfs, or --guest-exe" },
 	},
 	[GUEST_END_NO_RULE] = {
 		PERF_GUEST_STATUS_BAD_FRAME, "code without unwind tables",

@@ -22,6 +22,8 @@
 
 /* Bounds the work that one stack can cause. */
 #define GUEST_MAX_STEPS		(16 * GUEST_MAX_FRAMES)
+/* What the CPU pushes on entering the kernel, and the padding above it. */
+#define MAX_TOP_WORDS		9
 
 enum {
 	USE_TABLE	= 1 << 0,
@@ -344,6 +346,42 @@ static bool load_regs(struct guest_cursor *c)
 			guest_cursor__set_reg(c, id, value);
 	}
 	c->frame.ip = ip;
+	return true;
+}
+
+/* The registers of user mode are saved at the top of a kernel stack. */
+static bool find_user_regs(struct guest_cursor *c)
+{
+	const struct perf_guest_segment *seg;
+
+	guest_sample__for_each_segment(c->sample, seg) {
+		for (int i = 1; i <= MAX_TOP_WORDS; i++) {
+			if (c->arch->enter_user(c, seg->address + seg->valid - i * c->word_size))
+				return true;
+		}
+	}
+	return false;
+}
+
+bool guest_unwind__user_state(struct guest_vm *vm, const struct perf_sample *sample,
+			      struct guest_user_state *user)
+{
+	const struct perf_guest_info *info = sample->guest.info;
+	struct guest_cursor c = { .vm = vm, .sample = &sample->guest, .arch = find_arch(vm) };
+
+	if (!info || !c.arch)
+		return false;
+
+	c.word_size = info->mode & PERF_GUEST_MODE_64BIT ? sizeof(u64) : sizeof(u32);
+	if (!(info->mode & PERF_GUEST_MODE_USER)) {
+		if (!find_user_regs(&c))
+			return false;
+	} else if (guest_sample__reg(c.sample, c.arch->reg_ip, &c.frame.ip) ||
+		   guest_sample__reg(c.sample, c.arch->reg_sp, &c.sp)) {
+		return false;
+	}
+
+	*user = (struct guest_user_state) { c.frame.ip, c.sp, c.word_size };
 	return true;
 }
 

@@ -51,6 +51,15 @@ struct guest_frame {
 int guest_unwind(struct guest_vm *vm, const struct perf_sample *sample,
 		 int max_stack, const struct guest_frame **frames);
 
+struct guest_user_state {
+	u64	ip, sp;
+	u8	word_size;
+};
+
+/* Where user mode is, or entered the kernel, if @sample shows that without unwinding. */
+bool guest_unwind__user_state(struct guest_vm *vm, const struct perf_sample *sample,
+			      struct guest_user_state *user);
+
 /* The number of entries in @callchain that precede its first guest context. */
 u64 guest_callchain__host_length(const struct ip_callchain *callchain);
 

@@ -20,6 +20,8 @@
 #include "modules.h"
 #include "names.h"
 #include "pool.h"
+#include "process.h"
+#include "program.h"
 #include "sample.h"
 
 static LIST_HEAD(all_vms);
@@ -176,7 +178,9 @@ const struct guest_object *guest_vm__find_object(struct guest_vm *vm, bool user,
 {
 	const struct guest_object *kernel = guest_vm__kernel(vm);
 
-	if (user || !kernel)
+	if (user)
+		return guest_process__find_object(vm->process, addr);
+	if (!kernel)
 		return NULL;
 	if (addr >= kernel->start && addr < kernel->end)
 		return kernel;
@@ -237,6 +241,8 @@ void guest_vms__delete(struct guest_vms *vms)
 		return;
 
 	warn_unknown_vms(vms);
+	if (!list_empty(&vms->list))
+		guest_programs__warn_unused();
 	list_for_each_entry_safe(vm, next, &vms->list, node)
 		guest_vm__delete(vm);
 	guest_pool__delete(vms->pool);

@@ -53,6 +53,7 @@ struct guest_vm {
 	struct guest_vms	*vms;
 	/* The files that may apply to it, and those that did. */
 	struct guest_sources	*sources, *used;
+	struct guest_process	*process;
 	struct guest_boot	*boot;
 	struct list_head	boots;
 	unsigned int		nr_boots;

@@ -1,0 +1,344 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Which of the programs and libraries that the user named has the code at an
+ * address of a guest's process?
+ *
+ * The signs are those that tell a kernel in match.c, but weigh differently.
+ * Nothing patches a program, so each IP has to be at an instruction, while its
+ * stack has far more leftovers.  And there may be only a handful of each.
+ */
+#include "program.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <linux/kernel.h>
+#include <linux/log2.h>
+#include "../debug.h"
+#include "../dso.h"
+#include "../path.h"
+#include "../util.h"
+#include "evidence.h"
+#include "files.h"
+#include "image.h"
+#include "match.h"
+#include "pool.h"
+#include "vm.h"
+
+/* About log2 of how much likelier a clue is if the file is there than if not. */
+#define SCORE_TARGET		4	/* It follows a call, or begins a function */
+#define SCORE_IP		2
+#define SCORE_ODD_WORD		(-1)
+#define SCORE_BAD_WORD		(-4)
+#define SCORE_BAD_IP		(-8)
+#define SCORE_HOPELESS		(-16)
+
+/* The score to exceed: many programs share a link address, and any can be anywhere. */
+#define DOUBT_GIVEN		0
+#define DOUBT_LINKED		5
+#define DOUBT_SEARCHED		9
+
+/* The lead over other places, and over chance, that decides or that ends the search. */
+#define LEAD_LIKELY		4
+#define LEAD_SURE		12
+
+/* 256 MiB of code. */
+#define MAX_PLACES		(1U << 16)
+
+static u64 link_address(const struct guest_image *image)
+{
+	return round_down(image->sections[0].addr, GUEST_PROGRAM_PAGE);
+}
+
+/* Past the last page of the file. */
+static u64 link_end(const struct guest_image *image)
+{
+	const struct guest_section *last = &image->sections[image->nr_sections - 1];
+
+	return round_up(last->addr + last->size, GUEST_PROGRAM_PAGE);
+}
+
+u64 guest_place__address(const struct guest_place *place)
+{
+	return link_address(place->image) + place->bias;
+}
+
+/* An IP must be in the file's code if it is anywhere in the file. */
+static void weigh(struct guest_fit *fit, u64 addr, bool is_ip)
+{
+	const struct guest_image *image = fit->image;
+	int score;
+	u64 start;
+
+	addr -= fit->bias;
+	if (addr < link_address(image) || addr >= link_end(image))
+		return;
+
+	if (!guest_image__code(image, addr - !is_ip))
+		score = is_ip ? SCORE_BAD_IP : 0;
+	else if (guest_image__follows_call(image, addr) ||
+		 (guest_image__symbol(image, addr, &start) && start == addr))
+		score = SCORE_TARGET;
+	else if (guest_image__starts_insn(image, addr, image->is_64bit))
+		score = is_ip ? SCORE_IP : SCORE_ODD_WORD;
+	else
+		score = is_ip ? SCORE_BAD_IP : SCORE_BAD_WORD;
+
+	fit->score += score;
+	fit->hits += score > 0;
+	fit->misses += score == SCORE_BAD_IP;
+}
+
+bool guest_program__refuted(const struct guest_object *object, const u64 *addrs, size_t nr)
+{
+	struct guest_fit fit = { .image = object->image, .bias = object->bias };
+
+	for (size_t i = 0; i < nr; i++)
+		weigh(&fit, addrs[i], /*is_ip=*/i == 0);
+	return fit.misses || fit.score < SCORE_BAD_WORD;
+}
+
+/* Two copies of a file, of which one may be stripped, are not rivals. */
+static bool is_same_code(const struct guest_place *a, const struct guest_place *b, u64 addr)
+{
+	const struct guest_section *x, *y;
+
+	if (!a->image || a->bias != b->bias)
+		return false;
+
+	x = guest_image__code(a->image, addr - a->bias);
+	y = guest_image__code(b->image, addr - b->bias);
+	return x == y || (x->addr == y->addr && x->size == y->size &&
+			  !memcmp(x->data, y->data, x->size));
+}
+
+static void rank(struct guest_search *s, struct guest_place place)
+{
+	if (is_same_code(&s->best, &place, s->addr)) {
+		guest_place__use(&place);
+		s->best.odds = max(s->best.odds, place.odds);
+		if (place.image->symtab.nr > s->best.image->symtab.nr)
+			s->best.image = place.image;
+	} else if (!s->best.image || place.odds > s->best.odds) {
+		s->second = s->best;
+		s->best = place;
+	} else if (!s->second.image || place.odds > s->second.odds) {
+		s->second = place;
+	}
+}
+
+static void try_place(struct guest_search *s, struct guest_place place, int doubt)
+{
+	struct guest_fit fit = { .image = place.image, .bias = place.bias };
+	const struct guest_evidence *ev = s->evidence;
+	const struct guest_image *image = place.image;
+	u64 addr = s->addr - place.bias, clue = s->addr + !s->is_ip;
+
+	if (!guest_image__code(image, addr) ||
+	    !guest_program__may_be_code(image->start + place.bias) ||
+	    !guest_program__may_be_code(image->end + place.bias) ||
+	    (!image->is_64bit && s->addr > UINT_MAX) ||
+	    (!s->is_ip && !guest_image__follows_call(image, addr + 1)))
+		return;
+
+	weigh(&fit, clue, s->is_ip);
+	if (fit.misses)
+		return;
+
+	for (size_t i = 0; i < ev->nr && fit.score > SCORE_HOPELESS; i++) {
+		if (ev->clues[i].addr != clue)
+			weigh(&fit, ev->clues[i].addr, ev->clues[i].leaf);
+	}
+
+	if (guest_fit__good(&fit)) {
+		place.odds = fit.score - doubt;
+		rank(s, place);
+	}
+}
+
+static void try_exe(struct guest_search *s, struct guest_file *file)
+{
+	struct guest_source *source = guest_pool__load(s->vm->vms->pool, GUEST_FILE_EXE,
+						       file->path, /*silent=*/false);
+	struct guest_place place = { .file = file };
+	u64 nr;
+
+	if (!source) {
+		/* There has been a warning. */
+		file->used = true;
+		return;
+	}
+
+	place.image = source->image;
+	if (file->has_address) {
+		place.bias = file->address - link_address(place.image);
+		try_place(s, place, DOUBT_GIVEN);
+	} else if (!place.image->align) {
+		try_place(s, place, DOUBT_LINKED);
+	} else if (*s->credit > 0) {
+		nr = (place.image->end - place.image->start - 1) / GUEST_PROGRAM_PAGE + 1;
+		nr = min_t(u64, nr, MAX_PLACES);
+		*s->credit -= nr;
+
+		place.bias = round_down(s->addr - place.image->start, GUEST_PROGRAM_PAGE);
+		for (u64 i = 0; i < nr; i++, place.bias -= GUEST_PROGRAM_PAGE)
+			try_place(s, place, DOUBT_SEARCHED + ilog2(nr));
+	}
+}
+
+/* The guest's file at @name: in a copy of its tree, or else right in a directory. */
+static struct guest_image *find_in_symfs(struct guest_vm *vm, const char *name)
+{
+	struct guest_source *symfs, *source;
+	char path[PATH_MAX];
+
+	for (int flat = 0; flat < 2; flat++) {
+		guest_sources__for_each(vm->sources, GUEST_FILE_SYMFS, symfs) {
+			path__join(path, sizeof(path), symfs->path,
+				   (flat ? strrchr(name, '/') : name) + 1);
+			source = guest_pool__load(vm->vms->pool, GUEST_FILE_EXE, path,
+						  /*silent=*/true);
+			if (source)
+				return source->image;
+		}
+	}
+	return NULL;
+}
+
+static void try_maps(struct guest_search *s, struct guest_file *file)
+{
+	struct guest_mapping *mapping;
+
+	guest_mappings__for_each(&file->mappings, mapping) {
+		struct guest_place place = { .file = file, .mapping = mapping };
+
+		if (s->addr < mapping->start || s->addr >= mapping->end)
+			continue;
+
+		place.image = find_in_symfs(s->vm, mapping->path);
+		mapping->needed |= s->is_ip || !place.image;
+		mapping->found |= !!place.image;
+		if (place.image) {
+			place.bias = mapping->start - mapping->offset - place.image->text_offset;
+			try_place(s, place, place.bias ? DOUBT_GIVEN : DOUBT_LINKED);
+		}
+	}
+}
+
+enum guest_verdict guest_search__run(struct guest_search *s)
+{
+	struct guest_file *file;
+	int lead;
+
+	s->best.image = NULL;
+	s->second.image = NULL;
+
+	guest_files__for_each(file) {
+		if (file->vm && !guest_vm__matches(s->vm, file->vm))
+			continue;
+		if (file->kind == GUEST_FILE_EXE)
+			try_exe(s, file);
+		else if (file->kind == GUEST_FILE_MAPS)
+			try_maps(s, file);
+	}
+
+	if (!s->best.image)
+		return GUEST_VERDICT_NONE;
+	if (s->best.odds <= 0)
+		return GUEST_VERDICT_WEAK;
+
+	lead = s->second.image ? s->best.odds - s->second.odds : INT_MAX;
+	if (lead < LEAD_LIKELY)
+		return GUEST_VERDICT_AMBIGUOUS;
+	return min(lead, s->best.odds) < LEAD_SURE ? GUEST_VERDICT_LIKELY : GUEST_VERDICT_SURE;
+}
+
+void guest_place__use(const struct guest_place *place)
+{
+	place->file->used = true;
+	if (place->mapping)
+		place->mapping->used = true;
+}
+
+struct guest_image *guest_program__new(const char *path, const char **why)
+{
+	struct guest_image *image = guest_image__new(path, why);
+	char *name;
+
+	if (!image)
+		return NULL;
+
+	if (image->is_linux || image->is_module) {
+		*why = "it is no program or library; give a kernel to --guestvmlinux";
+	} else if (!image->has_code) {
+		*why = "it has only debug information; give the file that the guest runs";
+	} else if (asprintf(&name, "[guest.%.100s]", perf_basename(path)) < 0) {
+		*why = "out of memory";
+	} else {
+		dso__set_short_name(image->dso, guest__printable(name), true);
+		dso__set_kernel(image->dso, DSO_SPACE__USER);
+		dso__set_binary_type(image->dso, DSO_BINARY_TYPE__SYSTEM_PATH_DSO);
+		dso__set_text_offset(image->dso, image->text_offset);
+		return image;
+	}
+	guest_image__delete(image);
+	return NULL;
+}
+
+bool guest_programs__given(void)
+{
+	const struct guest_file *file;
+
+	guest_files__for_each(file) {
+		if (file->kind == GUEST_FILE_EXE || file->kind == GUEST_FILE_MAPS)
+			return true;
+	}
+	return false;
+}
+
+/* Returns true if it has said something. */
+static bool warn_mappings(const struct guest_file *file, bool found)
+{
+	const struct guest_mapping *mapping;
+	char path[PATH_MAX], more[32] = "";
+	unsigned int nr = 0;
+
+	guest_mappings__for_each(&file->mappings, mapping) {
+		if (mapping->needed && !mapping->used && mapping->found == found && !nr++)
+			scnprintf(path, sizeof(path), "%s", mapping->path);
+	}
+	if (!nr)
+		return false;
+
+	if (nr > 1)
+		scnprintf(more, sizeof(more), " (and %u more)", nr - 1);
+	pr_warning("--guest-maps: %s%s in %s %s.\n", guest__printable(path), more, file->path,
+		   found ? "does not match the samples; check its copy under --guest-symfs" :
+			   "has no copy under --guest-symfs; give a directory that has the guest's files");
+	return true;
+}
+
+static void warn_maps(const struct guest_file *file)
+{
+	bool missing = warn_mappings(file, false), wrong = warn_mappings(file, true);
+
+	if (!file->used && !missing && !wrong)
+		guest_files__warn(file->kind, file->path,
+				  "no sample is in its mappings; save it while the recorded process runs");
+}
+
+void guest_programs__warn_unused(void)
+{
+	const struct guest_file *file;
+
+	guest_files__for_each(file) {
+		if (file->kind == GUEST_FILE_MAPS)
+			warn_maps(file);
+		if (file->kind != GUEST_FILE_EXE || file->used)
+			continue;
+
+		guest_files__warn(file->kind, file->path, file->has_address ?
+				  "no process is seen to run it at that address, which is to be the first in its /proc/PID/maps" :
+				  "no process is seen to run it; if one does, add @ADDR or record with --guest-call-graph=auto,user=dwarf");
+	}
+}
