@@ -146,3 +146,11 @@ int guest_cache__add(const char *perf_data, bool force)
 	perf_session__delete(session);
 	return err;
 }
+
+int guest_cache__purge(void)
+{
+	char path[PATH_MAX];
+
+	path__join(path, sizeof(path), buildid_dir, CACHE_DIR);
+	return rm_rf(path);
+}

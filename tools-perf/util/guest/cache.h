@@ -16,4 +16,7 @@ void guest_vm__cache_dir(const struct guest_vm *vm, char *path, size_t size);
  */
 int guest_cache__add(const char *perf_data, bool force);
 
+/* Remove the files of all VMs from the cache. */
+int guest_cache__purge(void);
+
 #endif /* __PERF_GUEST_CACHE_H */

@@ -75,7 +75,7 @@ static bool is_iret_frame(const struct guest_cursor *c, const u64 iret[IRET_WORD
 		return false;
 
 	if (is_user(iret))
-		return ss <= 0xff && (ss & 3) == 3 && (flags & FLAGS_IF) && (s64)iret[IRET_IP] > 0;
+		return ss <= 0xff && (ss & 3) == 3 && (flags & FLAGS_IF);
 
 	return !(cs & 7) && (!is_64bit(c) || (ss <= 0xff && (s64)iret[IRET_IP] < 0));
 }
@@ -92,7 +92,7 @@ enum guest_step guest_x86__load_iret_frame(struct guest_cursor *c, u64 addr)
 	if (!iret[IRET_IP] && !iret[IRET_CS])
 		return GUEST_STEP_END;
 
-	if ((iret[IRET_FLAGS] & (FLAGS_FIXED | FLAGS_RESERVED)) != FLAGS_FIXED)
+	if (!is_iret_frame(c, iret))
 		return GUEST_STEP_BAD;
 
 	c->frame.ip = iret[IRET_IP];
@@ -165,8 +165,19 @@ static enum guest_step step_entry_code(const struct guest_cursor *c, struct gues
 			return guest_x86__load_pt_regs(next, addr - pt_regs_size(c));
 	}
 
+	if (c->sample->info->stack_status == PERF_GUEST_STATUS_LIMIT)
+		return GUEST_STEP_NO_RULE;
+
 	/* A system call that has yet to save user mode's state, or has restored it. */
 	return c->frame.exact ? GUEST_STEP_END : GUEST_STEP_NO_RULE;
+}
+
+/* Entry code does not return, and even ORC is wrong for an instruction of it. */
+static enum guest_step step_code(const struct guest_cursor *c, struct guest_cursor *next)
+{
+	enum guest_step step = guest_x86__step_code(c, next);
+
+	return step == GUEST_STEP_NO_RULE && in_entry_code(c) ? step_entry_code(c, next) : step;
 }
 
 /*
@@ -246,7 +257,7 @@ const struct guest_arch guest_arch_x86 = {
 	.reg_sp		= REG(SP),
 	.reg_fp		= REG(BP),
 	.step_table	= guest_orc__step,
-	.step_code	= guest_x86__step_code,
+	.step_code	= step_code,
 	.step_fp	= step_fp,
 	.has_table	= guest_orc__present,
 	.enter_user	= enter_user,

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <linux/bitops.h>
 #include <linux/kernel.h>
 #include <linux/zalloc.h>
 
@@ -261,6 +262,12 @@ static bool can_filter(struct guest_vm *vm, const struct guest_frame *leaf)
 	return object && guest_image__has_code(object->image);
 }
 
+/* No architecture has more than 57 bits of address. */
+static bool is_canonical(u64 ip)
+{
+	return sign_extend64(ip, 56) == (s64)ip;
+}
+
 /* Add what follows the leaf in the kernel's chain, where the leaf is at index @i. */
 static void copy_chain(struct guest_chain *chain, struct guest_cursor *c,
 		       const struct perf_sample *sample, u64 i)
@@ -284,6 +291,12 @@ static void copy_chain(struct guest_chain *chain, struct guest_cursor *c,
 				marked = true;
 			}
 			continue;
+		}
+
+		/* Where frame pointers end, the kernel may have taken data for one more frame. */
+		if (!is_canonical(ip)) {
+			end = GUEST_END_NO_FP;
+			break;
 		}
 
 		c->frame.ip = ip;
