@@ -364,9 +364,10 @@ bool perf_guest_read(struct perf_guest_event *event, struct perf_guest_sample *s
 		TEST_ASSERT(size && size <= head - tail && !(size % sizeof(u64)),
 			    "A record of %zu bytes", size);
 
+		/* The selftests' memcpy() goes byte by byte. */
 		first = min(size, RING_SIZE - offset);
-		memcpy(event->record, data + offset, first);
-		memcpy((void *)event->record + first, data, size - first);
+		memmove(event->record, data + offset, first);
+		memmove((void *)event->record + first, data, size - first);
 
 		/* Only now may the kernel overwrite the record. */
 		smp_store_release(&ring->data_tail, tail + size);

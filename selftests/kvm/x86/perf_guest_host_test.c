@@ -74,7 +74,8 @@ static void create_guest(void)
 	vm = vm_create_with_one_vcpu(&vcpu, NULL);
 	vcpu_regs_set(vcpu, &regs);
 
-	vm_userspace_mem_region_add(vm, VM_MEM_SRC_ANONYMOUS, TABLE_GPA, TABLE_SLOT, TABLE_PAGES, 0);
+	vm_userspace_mem_region_add(vm, VM_MEM_SRC_ANONYMOUS, TABLE_GPA, TABLE_SLOT,
+				    TABLE_PAGES, 0);
 	vm->memslots[MEM_REGION_PT] = TABLE_SLOT;
 	virt_map(vm, STACK_GVA, STACK_GPA, 1);
 
@@ -393,7 +394,8 @@ static void clear_accessed_and_dirty(void)
 	gpa_t table = vm->mmu.pgd;
 
 	for (int level = vm->mmu.pgtable_levels; level; level--) {
-		u64 *pte = (u64 *)addr_gpa2hva(vm, table) + (STACK_GVA >> PG_LEVEL_SHIFT(level)) % 512;
+		u64 index = (STACK_GVA >> PG_LEVEL_SHIFT(level)) % (PAGE_SIZE / sizeof(u64));
+		u64 *pte = (u64 *)addr_gpa2hva(vm, table) + index;
 
 		/* With five levels, the code is below the same top entry. */
 		if (level < 5)

@@ -18,10 +18,11 @@
 #endif
 
 #define MAX_VCPUS	2
-#define NR_EVENTS	8
+/* An exit costs more than a sample, so make the most of each. */
+#define NR_EVENTS	16
 
-#define SAMPLES_PER_VM		10000
-#define SAMPLES_PER_MOVE	50
+#define MAX_SAMPLES_PER_VM	20000
+#define MIN_MOVES_PER_VM	6
 
 #define REG(name)	BIT_ULL(PERF_REG_X86_##name)
 #define ALL_REGS	((REG(DS) - 1) | GENMASK_ULL(PERF_REG_X86_R15, PERF_REG_X86_R8))
@@ -38,8 +39,9 @@ static struct kvm_random_state rng;
 static struct random_guest *guest;
 static struct runner runners[MAX_VCPUS];
 static int nr_runners;
+static pthread_barrier_t start;
 static bool stop;
-static u64 period_ns, vm_id;
+static u64 period_ns, samples_per_move, vm_id;
 static cpu_set_t possible_cpus;
 
 /* Each copy of the guest's image lies within 2M of poison, which no slot covers. */
@@ -93,7 +95,8 @@ static gva_t stack_gva(const struct perf_guest_sample *s, u64 address)
 
 static const void *stack_bytes(const struct perf_guest_sample *s, u64 address, bool *user)
 {
-	const void *p = random_guest_translate(guest, s->info->root[0], stack_gva(s, address), user);
+	gva_t gva = stack_gva(s, address);
+	const void *p = random_guest_translate(guest, s->info->root[0], gva, user);
 
 	TEST_ASSERT(p, "Read %#lx, which is not the guest's RAM", address);
 	return p;
@@ -217,6 +220,15 @@ static void check_chain(const struct perf_event_attr *attr, const struct perf_gu
 		check_frame_pointers(attr, s);
 }
 
+/* The selftests' memcmp() goes byte by byte, and would take most of the time. */
+static bool same_bytes(const u64 *a, const u64 *b, size_t len)
+{
+	for (; len >= sizeof(u64) && *a == *b; len -= sizeof(u64))
+		a++, b++;
+
+	return !memcmp(a, b, len);
+}
+
 static void check_segment(const struct perf_guest_sample *s, const struct perf_guest_segment *seg,
 			  bool may_be_user)
 {
@@ -225,8 +237,8 @@ static void check_segment(const struct perf_guest_sample *s, const struct perf_g
 		bool user;
 
 		len = min(seg->valid - done, PAGE_SIZE - stack_gva(s, address) % PAGE_SIZE);
-		TEST_ASSERT(!memcmp(perf_guest_segment_data(seg) + done,
-				    stack_bytes(s, address, &user), len),
+		TEST_ASSERT(same_bytes(perf_guest_segment_data(seg) + done,
+				       stack_bytes(s, address, &user), len),
 			    "The bytes at %#lx are not the guest's", address);
 		TEST_ASSERT(!user || may_be_user, "Copied user memory at %#lx", address);
 	}
@@ -335,10 +347,10 @@ static void dump_failure(void)
 /* Let the guest run for some samples.  It may be unable to. */
 static void sample_a_while(void)
 {
-	u64 goal = total.samples + SAMPLES_PER_MOVE;
+	u64 goal = total.samples + samples_per_move;
 
 	for (int tries = 0; tries < 4 && total.samples < goal; tries++) {
-		usleep(period_ns * SAMPLES_PER_MOVE / NR_EVENTS / 1000);
+		usleep(period_ns * samples_per_move / NR_EVENTS / 1000);
 
 		for (struct runner *r = runners; r < runners + nr_runners; r++) {
 			for (int i = 0; i < NR_EVENTS; i++)
@@ -360,7 +372,7 @@ static void random_host_fields(struct perf_event_attr *attr)
 	attr->sample_regs_intr = REG(SP) | REG(IP);
 
 	/* It competes with the guest's for the room in a record. */
-	if (chance(3)) {
+	if (chance(1)) {
 		attr->sample_type |= PERF_SAMPLE_STACK_USER;
 		attr->sample_stack_user = USHRT_MAX & -8;
 	}
@@ -385,8 +397,8 @@ static void random_hints(struct perf_event_attr *attr)
 static struct perf_event_attr random_attr(int index)
 {
 	static const char * const tracepoints[] = {
-		"kvm/kvm_exit", "kvm/kvm_entry", "kvm/kvm_page_fault", "kvm/kvm_mmio",
-		"kvm/kvm_pio", "kvm/kvm_cpuid", "kvm/kvm_userspace_exit", "kvm/kvm_fpu",
+		"kvm/kvm_exit", "kvm/kvm_exit", "kvm/kvm_page_fault", "kvm/kvm_mmio",
+		"kvm/kvm_pio", "kvm/kvm_entry", "kvm/kvm_userspace_exit", "kvm/kvm_fpu",
 		"sched/sched_switch", "irq_vectors/local_timer_entry",
 	};
 	struct perf_event_attr attr = perf_guest_attr();
@@ -405,18 +417,19 @@ static struct perf_event_attr random_attr(int index)
 	if (index) {
 		attr.exclude_kernel = chance(3);
 		attr.exclude_user = chance(3);
-		on_exit = chance(30);
+		on_exit = chance(index < NR_EVENTS - 1 ? 30 : 75);
 	}
 
 	if (chance(25))
 		attr.sample_type &= ~(PERF_SAMPLE_CALLCHAIN_GUEST << random_below(&rng, 3));
 
 	if (on_exit) {
+		const char *name = tracepoints[random_below(&rng, ARRAY_SIZE(tracepoints))];
 		struct perf_event_attr probe = attr;
 
 		/* A kernel without tracepoints has neither kind. */
-		if (perf_guest_attr_tracepoint(&probe, tracepoints[random_below(&rng, ARRAY_SIZE(tracepoints))])) {
-			if (index == NR_EVENTS - 1)
+		if (perf_guest_attr_tracepoint(&probe, name)) {
+			if (index >= NR_EVENTS - 3)
 				return probe;
 			attr.guest_flags |= PERF_GUEST_ON_EXIT;
 		}
@@ -444,6 +457,12 @@ static u8 *ram_of(int copy)
 	return regions[copy] + PAGE_SIZE;
 }
 
+/* Not memcpy(), for the same reason as not memcmp(). */
+static void copy_image(void *ram)
+{
+	memmove(ram, guest->image, RANDOM_GUEST_SIZE);
+}
+
 static void set_slot(int copy, bool moved, u32 flags)
 {
 	vm_set_user_memory_region(guest->vm, copy, flags, RANDOM_GUEST_GPA(copy, moved),
@@ -457,7 +476,7 @@ static void replace_ram(int copy)
 			   MAP_ANONYMOUS | (chance(25) ? MAP_SHARED : MAP_PRIVATE), -1);
 
 	memset(new, POISON, PAGE_SIZE);
-	memcpy(new + PAGE_SIZE, guest->image, RANDOM_GUEST_SIZE);
+	copy_image(new + PAGE_SIZE);
 	memset(new + PAGE_SIZE + RANDOM_GUEST_SIZE, POISON, PAGE_SIZE);
 
 	TEST_ASSERT(mremap(new, SZ_2M, SZ_2M, MREMAP_MAYMOVE | MREMAP_FIXED,
@@ -529,7 +548,7 @@ static void delete_slot(int copy)
 	vm_set_user_memory_region(guest->vm, copy, 0, 0, 0, NULL);
 	memset(ram_of(copy), POISON, RANDOM_GUEST_SIZE);
 	sample_a_while();
-	memcpy(ram_of(copy), guest->image, RANDOM_GUEST_SIZE);
+	copy_image(ram_of(copy));
 	set_slot(copy, false, 0);
 }
 
@@ -588,6 +607,9 @@ static void *run_vcpu(void *arg)
 
 	WRITE_ONCE(r->tid, kvm_gettid());
 
+	/* Timers that start together expire together, and share an exit. */
+	pthread_barrier_wait(&start);
+
 	/* A crash is as good a reason as a kick for the next state. */
 	while (!READ_ONCE(stop)) {
 		random_guest_restart(guest, r->vcpu, &r->rng);
@@ -602,6 +624,7 @@ static void start_vcpus(void)
 {
 	WRITE_ONCE(stop, false);
 	nr_runners = chance(75) ? 1 : MAX_VCPUS;
+	pthread_barrier_init(&start, NULL, nr_runners + 1);
 
 	for (int i = 0; i < nr_runners; i++) {
 		runners[i].vcpu = random_guest_add_vcpu(guest, i * 3);
@@ -616,6 +639,9 @@ static void start_vcpus(void)
 		for (int i = 0; i < NR_EVENTS; i++)
 			open_event(r, i);
 	}
+
+	pthread_barrier_wait(&start);
+	pthread_barrier_destroy(&start);
 }
 
 static void stop_vcpus(void)
@@ -637,6 +663,7 @@ static void stop_vcpus(void)
 static void torture_vm(int levels, u64 nr_samples, void *device)
 {
 	u64 goal = total.samples + nr_samples;
+	int idle = 0;
 
 	guest = random_guest_create(&rng, levels);
 	vm_id = 0;
@@ -648,9 +675,10 @@ static void torture_vm(int levels, u64 nr_samples, void *device)
 	}
 	start_vcpus();
 
-	for (u64 last = total.samples, idle = 0; total.samples < goal; last = total.samples) {
+	for (int i = 0; i < MIN_MOVES_PER_VM || total.samples < goal; i++) {
 		/* Without its first copy the guest does little but crash. */
 		int copy = chance(10) ? 0 : 1 + random_below(&rng, RANDOM_GUEST_COPIES - 1);
+		u64 last = total.samples;
 
 		kick_vcpus();
 		moves[random_below(&rng, ARRAY_SIZE(moves))](copy);
@@ -684,16 +712,16 @@ static u64 choose_period(void)
 
 	/* With no memory, it crashes at once. */
 	for (int i = 0; i < 20; i++) {
-		struct timespec start;
+		struct timespec begin;
 
-		clock_gettime(CLOCK_MONOTONIC, &start);
+		clock_gettime(CLOCK_MONOTONIC, &begin);
 		random_guest_restart(g, vcpu, &own);
 		__vcpu_run(vcpu);
-		fastest = min(fastest, timespec_to_ns(timespec_elapsed(start)));
+		fastest = min(fastest, timespec_to_ns(timespec_elapsed(begin)));
 	}
 
 	random_guest_free(g);
-	return max((s64)(fastest * (getenv("K") ? atof(getenv("K")) : 4)), 50000L);
+	return max(fastest * NR_EVENTS / 2, 100000L);
 }
 
 /* A page that is mapped like a device's memory is: with VM_PFNMAP. */
@@ -760,6 +788,7 @@ int main(int argc, char *argv[])
 	signal(SIGUSR1, on_kick);
 	kvm_sched_getaffinity(0, sizeof(possible_cpus), &possible_cpus);
 	period_ns = choose_period();
+	samples_per_move = min(NR_EVENTS + nr_samples / 1000, 200U);
 	ksft_print_msg("seed %u, period %lu us\n", seed, period_ns / 1000);
 
 	device = map_device();
@@ -772,7 +801,8 @@ int main(int argc, char *argv[])
 	while (total.samples < nr_samples || total.vms < ARRAY_SIZE(modes)) {
 		rng = new_kvm_random_state((seed + total.vms * 0x9e3779b9) % (INT_MAX - 1) + 1);
 		torture_vm(modes[total.vms % ARRAY_SIZE(modes)],
-			   min_t(u64, nr_samples / ARRAY_SIZE(modes) + 1, SAMPLES_PER_VM), device);
+			   min_t(u64, nr_samples / ARRAY_SIZE(modes) + 1, MAX_SAMPLES_PER_VM),
+			   device);
 	}
 
 	ksft_print_msg("%lu samples (%lu in a guest, %lu in an exit), and %lu of tracepoints\n",
