@@ -15,7 +15,7 @@
 #include <asm/apic.h>
 #include <asm/nmi.h>
 
-#define MAX_EVENTS	8
+#define MAX_EVENTS	32
 
 #define PIT_PIN		2
 #define PIT_PERIODIC	0x34
@@ -41,6 +41,21 @@ struct nmi_cpu {
 static DEFINE_PER_CPU(struct nmi_cpu, nmi_cpus);
 static void __iomem *ioapic;
 
+/* Setting the mode stops the PIT, until it is given a count. */
+static void stop_pit(void)
+{
+	outb(PIT_PERIODIC, PIT_MODE);
+}
+
+static void start_pit(void)
+{
+	u16 ticks = (u64)PIT_TICK_RATE * period_us / USEC_PER_SEC;
+
+	outb(ticks & 0xff, PIT_CH0);
+	outb(ticks >> 8, PIT_CH0);
+}
+
+/* No NMI is sent while this runs: however slow it is, the CPU gets on. */
 static int nmi_pmu_handler(unsigned int type, struct pt_regs *regs)
 {
 	typeof(perf_event_overflow) *event_overflow = (void *)overflow;
@@ -48,7 +63,9 @@ static int nmi_pmu_handler(unsigned int type, struct pt_regs *regs)
 	struct perf_sample_data data;
 	int i;
 
-	if (!atomic_xchg(&cpu->sent, 0) && !ioapic)
+	if (ioapic)
+		stop_pit();
+	else if (!atomic_read(&cpu->sent))
 		return NMI_DONE;
 
 	for (i = 0; i < MAX_EVENTS; i++) {
@@ -61,6 +78,10 @@ static int nmi_pmu_handler(unsigned int type, struct pt_regs *regs)
 		perf_sample_data_init(&data, 0, event->hw.last_period);
 		event_overflow(event, &data, regs);
 	}
+
+	if (ioapic)
+		start_pit();
+	atomic_set(&cpu->sent, 0);
 	return NMI_HANDLED;
 }
 
@@ -92,17 +113,15 @@ static void ioapic_write(u32 reg, u32 value)
 	writel(value, ioapic + IOAPIC_DATA);
 }
 
-static void start_pit(void)
+static void route_pit(void)
 {
-	u16 ticks = (u64)PIT_TICK_RATE * period_us / USEC_PER_SEC;
+	stop_pit();
 
 	/* An edge-triggered NMI to APIC ID 0. */
 	ioapic_write(IOAPIC_ROUTE + 2 * PIT_PIN + 1, 0);
 	ioapic_write(IOAPIC_ROUTE + 2 * PIT_PIN, APIC_DM_NMI);
 
-	outb(PIT_PERIODIC, PIT_MODE);
-	outb(ticks & 0xff, PIT_CH0);
-	outb(ticks >> 8, PIT_CH0);
+	start_pit();
 }
 
 static int nmi_pmu_event_init(struct perf_event *event)
@@ -187,7 +206,7 @@ static int __init nmi_pmu_init(void)
 		goto unregister;
 
 	if (ioapic)
-		start_pit();
+		route_pit();
 	else
 		on_each_cpu(start_timer, NULL, true);
 	return 0;
