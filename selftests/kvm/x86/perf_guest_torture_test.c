@@ -6,6 +6,7 @@
  */
 #include <linux/userfaultfd.h>
 #include <signal.h>
+#include <sys/resource.h>
 
 #include <asm/perf_regs.h>
 
@@ -51,7 +52,7 @@ static u8 *regions[RANDOM_GUEST_COPIES];
 static struct {
 	u64 samples, in_guest, tracepoint, frames, bytes;
 	u64 chain[PERF_GUEST_STATUS_HALTED + 1], stack[PERF_GUEST_STATUS_HALTED + 1];
-	u64 vms, moves;
+	u64 vms, moves, swapped, migrated, demand_paged;
 } total;
 
 /* What is being checked, to show if that fails. */
@@ -508,14 +509,20 @@ static void protect_ram(int copy)
 /* This needs swap space, and the next huge pages.  Without, they do nothing. */
 static void swap_ram(int copy)
 {
+	struct rusage before, after;
+
+	getrusage(RUSAGE_THREAD, &before);
 	madvise(ram_of(copy), RANDOM_GUEST_SIZE, MADV_PAGEOUT);
 	sample_a_while();
 	kvm_madvise(ram_of(copy), RANDOM_GUEST_SIZE, MADV_POPULATE_READ);
+	getrusage(RUSAGE_THREAD, &after);
+
+	total.swapped += after.ru_majflt > before.ru_majflt;
 }
 
 static void migrate_ram(int copy)
 {
-	madvise(regions[copy], SZ_2M, MADV_COLLAPSE);
+	total.migrated += !madvise(regions[copy], SZ_2M, MADV_COLLAPSE);
 }
 
 static void demand_page_ram(int copy)
@@ -541,6 +548,7 @@ static void demand_page_ram(int copy)
 	sample_a_while();
 	TEST_ASSERT(!ioctl(uffd, UFFDIO_COPY, &fill), "UFFDIO_COPY failed");
 	kvm_close(uffd);
+	total.demand_paged++;
 }
 
 static void delete_slot(int copy)
@@ -808,8 +816,10 @@ int main(int argc, char *argv[])
 	ksft_print_msg("%lu samples (%lu in a guest, %lu in an exit), and %lu of tracepoints\n",
 		       total.samples, total.in_guest, total.samples - total.in_guest,
 		       total.tracepoint);
-	ksft_print_msg("%lu frames and %lu bytes of stack, from %lu VMs under %lu moves\n",
-		       total.frames, total.bytes, total.vms, total.moves);
+	ksft_print_msg("%lu frames and %lu bytes of stack, from %lu VMs\n",
+		       total.frames, total.bytes, total.vms);
+	ksft_print_msg("%lu moves: %lu to swap, %lu to a huge page, %lu to userfaultfd\n",
+		       total.moves, total.swapped, total.migrated, total.demand_paged);
 	print_statuses("chains", total.chain);
 	print_statuses("stacks", total.stack);
 

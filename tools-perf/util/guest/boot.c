@@ -160,11 +160,18 @@ static bool is_better(const struct guest_fit *a, const struct guest_fit *b)
 	return x->has_code ? x->symtab.nr > y->symtab.nr : !a->bias;
 }
 
+/* A few addresses may fit different programs equally well. */
+static bool is_tie(const struct guest_fit *a, const struct guest_fit *b)
+{
+	return b->image && a->image->has_code && b->image->has_code && a->score == b->score &&
+	       !guest_fit__sure(a) && a->image->end + a->bias != b->image->end + b->bias;
+}
+
 /* Returns the best good fit, if any.  *@refuted says if all others are out. */
 static struct guest_fit best_fit(struct guest_vm *vm, struct guest_boot *boot, bool *refuted)
 {
 	const struct guest_sources *sources = vm->sources;
-	struct guest_fit best = {};
+	struct guest_fit best = {}, rival = {};
 
 	*refuted = true;
 	for (size_t i = 0; i < sources->nr_kernels; i++) {
@@ -174,11 +181,18 @@ static struct guest_fit best_fit(struct guest_vm *vm, struct guest_boot *boot, b
 		pr_debug2("guest: VM %s, %s moved by %#" PRIx64 ": %u hits, %u misses, score %d%s\n",
 			  vm->name, fit.image->name, fit.bias, fit.hits, fit.misses, fit.score,
 			  fit.impossible ? ", ruled out" : "");
-		if (guest_fit__good(&fit) && is_better(&fit, &best))
-			best = fit;
 		*refuted &= guest_fit__refuted(&fit);
+		if (!guest_fit__good(&fit))
+			continue;
+
+		if (is_tie(&fit, &best))
+			rival = fit;
+		if (is_better(&fit, &best))
+			best = fit;
 	}
-	return best;
+
+	boot->tie = rival.image && rival.score == best.score;
+	return boot->tie ? (struct guest_fit) {} : best;
 }
 
 static void adopt(struct guest_vm *vm, struct guest_boot *boot, const struct guest_fit *fit)
@@ -229,7 +243,7 @@ static void decide(struct guest_vm *vm, struct guest_boot *boot, const struct pe
 	}
 
 	if (!boot->kernel.image) {
-		if (refuted || ev->nr_samples >= GUEST_EVIDENCE_SAMPLES)
+		if (refuted || (ev->nr_samples >= GUEST_EVIDENCE_SAMPLES && !boot->tie))
 			boot->state = GUEST_KERNEL_REFUSED;
 		else if (boot->state == GUEST_KERNEL_FOUND)
 			boot->state = GUEST_KERNEL_UNDECIDED;
@@ -293,11 +307,16 @@ void guest_vm__update_boot(struct guest_vm *vm, const struct perf_sample *sample
 void guest_vm__delete_boots(struct guest_vm *vm)
 {
 	struct guest_boot *boot, *next;
-	bool found = false;
+	bool found = false, tie = false;
 
-	list_for_each_entry(boot, &vm->boots, node)
+	list_for_each_entry(boot, &vm->boots, node) {
 		found |= boot->found;
-	if (vm->nr_boots && !found)
+		tie |= boot->tie;
+	}
+	if (tie && !found)
+		ui__warning("The samples of VM %s fit several images; name its own with --guestvmlinux=%s:FILE.\n",
+			    vm->name, vm->name);
+	else if (vm->nr_boots && !found)
 		warn_refused(vm);
 
 	list_for_each_entry_safe(boot, next, &vm->boots, node) {

@@ -21,6 +21,8 @@ struct guest_boot {
 	struct guest_evidence	evidence;
 	/* No more evidence is needed. */
 	bool			sure;
+	/* The last try could not choose between images. */
+	bool			tie;
 	/* It has been found at some time. */
 	bool			found;
 	struct guest_modules	*modules;

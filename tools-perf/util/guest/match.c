@@ -42,6 +42,20 @@ static bool is_linux_x86_64(const struct guest_image *image)
 	return image->is_linux && image->e_machine == EM_X86_64;
 }
 
+/*
+ * Below its modules, x86-64 Linux has no code but its own.  They begin halfway
+ * into its area if it was built without KASLR.
+ */
+static bool is_stray(const struct guest_image *image, u64 bias, const struct guest_clue *clue)
+{
+	u64 size = X86_64_KERNEL_SIZE;
+
+	if (image->end + bias - X86_64_KERNEL_START <= size / 2)
+		size /= 2;
+	return clue->leaf && is_linux_x86_64(image) && !image->is_module &&
+	       clue->addr - X86_64_KERNEL_START < size && !holds(image, clue->addr - bias);
+}
+
 static void count(struct guest_fit *fit, int score)
 {
 	fit->score += score;
@@ -103,6 +117,8 @@ static void weigh_list(struct guest_fit *fit, const struct guest_image *image, u
 		u64 start, addr = clue->addr - bias;
 		struct symbol *sym;
 
+		if (is_stray(image, bias, clue))
+			count(fit, SCORE_MISS);
 		if (!holds(image, addr))
 			continue;
 
@@ -146,6 +162,8 @@ void guest_fit__weigh(struct guest_fit *fit, const struct guest_image *image, u6
 		const struct guest_clue *clue = &ev->clues[i];
 		int weight;
 
+		if (is_stray(image, bias, clue))
+			count(fit, SCORE_MISS);
 		if (!holds(image, clue->addr - bias))
 			continue;
 

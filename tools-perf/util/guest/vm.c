@@ -11,11 +11,14 @@
 #include <linux/err.h>
 #include <linux/kernel.h>
 #include <linux/string.h>
+#include <linux/time64.h>
 #include <linux/zalloc.h>
 #include "../debug.h"
 #include "../hashmap.h"
+#include "../session.h"
 #include "../strlist.h"
 #include "../thread.h"
+#include "../util.h"
 #include "boot.h"
 #include "modules.h"
 #include "names.h"
@@ -23,6 +26,8 @@
 #include "process.h"
 #include "program.h"
 #include "sample.h"
+
+#define MAX_HELD_EVENTS	16384
 
 static LIST_HEAD(all_vms);
 
@@ -185,6 +190,23 @@ const struct guest_object *guest_vm__find_object(struct guest_vm *vm, bool user,
 	if (addr >= kernel->start && addr < kernel->end)
 		return kernel;
 	return guest_modules__find(vm->boot->modules, addr);
+}
+
+bool guest_vms__skip_round(const struct ordered_events *oe)
+{
+	struct guest_vms *vms;
+
+	if ((!perf_guest && !guest_files__given()) || oe->nr_events > MAX_HELD_EVENTS ||
+	    oe->max_timestamp - oe->next_flush >= NSEC_PER_SEC)
+		return false;
+
+	list_for_each_entry(vms, &all_vms, node) {
+		struct perf_session *session = machines__session(vms->machines);
+
+		if (session && &session->ordered_events == oe)
+			return true;
+	}
+	return false;
 }
 
 /* A mistyped name would otherwise look like a missing image. */

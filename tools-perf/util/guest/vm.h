@@ -11,6 +11,7 @@
 struct guest_boot;
 struct guest_image;
 struct hashmap;
+struct ordered_events;
 struct perf_sample;
 
 #define GUEST_MAX_VMS	(1U << 15)
@@ -97,6 +98,9 @@ const struct guest_object *guest_vm__find_object(struct guest_vm *vm, bool user,
 
 /* The kernel itself, or NULL. */
 const struct guest_object *guest_vm__kernel(struct guest_vm *vm);
+
+/* Should the flush at the end of a round wait for more samples to look ahead at? */
+bool guest_vms__skip_round(const struct ordered_events *oe);
 
 /* Does @spec, a pid or a name, mean this VM? */
 bool guest_vm__matches(const struct guest_vm *vm, const char *spec);
