@@ -4,6 +4,7 @@
  * the tests that a frame has to pass whichever method found it.
  */
 #include <stdlib.h>
+#include <string.h>
 #include <linux/bits.h>
 #include <linux/kernel.h>
 #include <linux/sizes.h>
@@ -229,6 +230,14 @@ static bool may_be_kernel_code(const struct guest_cursor *c, const struct guest_
 	return ip - c->frame.ip + SZ_2G < 2ULL * SZ_2G && ip >= SZ_4K;
 }
 
+/* Most frames have but one known register. */
+static void copy_cursor(struct guest_cursor *to, const struct guest_cursor *from)
+{
+	memcpy(to, from, offsetof(struct guest_cursor, regs));
+	for (u64 left = from->known_regs; left; left &= left - 1)
+		to->regs[__builtin_ctzll(left)] = from->regs[__builtin_ctzll(left)];
+}
+
 /**
  * guest_cursor__try() - step to the frame outside of @c, and check it
  * @c:       the frame to start from
@@ -245,7 +254,7 @@ enum guest_step guest_cursor__try(const struct guest_cursor *c, struct guest_cur
 		return GUEST_STEP_NO_RULE;
 
 	--*c->budget;
-	*next = *c;
+	copy_cursor(next, c);
 	next->frame.exact = false;
 	next->frame.guess = false;
 	next->trapped = false;

@@ -347,6 +347,7 @@ static const struct guest_arch *find_arch(struct guest_vm *vm)
 /* Load the sample's registers, if it has what unwinding takes. */
 static bool load_regs(struct guest_cursor *c)
 {
+	const u64 *regs = c->sample->regs;
 	u64 ip = c->frame.ip, value;
 
 	if (!c->arch || c->sample->info->stack_status == PERF_GUEST_STATUS_SKIPPED ||
@@ -354,10 +355,8 @@ static bool load_regs(struct guest_cursor *c)
 	    !c->sample->segments || guest_sample__reg(c->sample, c->arch->reg_sp, &value))
 		return false;
 
-	for (unsigned int id = 0; id < GUEST_MAX_REGS; id++) {
-		if (!guest_sample__reg(c->sample, id, &value))
-			guest_cursor__set_reg(c, id, value);
-	}
+	for (u64 left = c->sample->regs_mask; left; left &= left - 1)
+		guest_cursor__set_reg(c, __builtin_ctzll(left), *regs++);
 	c->frame.ip = ip;
 	return true;
 }

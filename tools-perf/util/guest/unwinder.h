@@ -111,6 +111,7 @@ struct guest_cursor {
 
 	u64				sp;
 	u64				known_regs;
+	/* Must be last. */
 	u64				regs[GUEST_MAX_REGS];
 };
 
