@@ -8,10 +8,11 @@
 #include <stdint.h>
 
 #define PAGE		4096UL
-#define RAM_SIZE	(512 * PAGE)
+#define RAM_SIZE	(1024 * PAGE)
 #define PERIOD_NS	200000
 #define MAX_FRAMES	127	/* kernel.perf_event_max_stack */
 #define MAX_STACK	32768
+#define CACHE_SET	16	/* KVM_PERF_SET_SIZE */
 #define PTE_ADDRESS	0x000ffffffffff000UL
 
 #define CHECK(call) ({				\
@@ -26,7 +27,8 @@ struct vm {
 	int fd, vcpu;
 	struct kvm_run *run;
 	char *ram;
-	uint64_t used;		/* bytes of RAM handed out */
+	unsigned int used[2];	/* pages handed out: ordinary ones, and evicting ones */
+	bool evict;		/* new pages push each other out of KVM's cache */
 	unsigned int pages;	/* stack pages, and the tables that map them */
 	uint64_t sp, fp;
 	uint64_t chain[MAX_FRAMES];	/* what a walk must find after the leaf */
@@ -46,6 +48,7 @@ void vm_start(struct vm *vm, enum task task, uint64_t rounds);
 void vm_set_slot(struct vm *vm, int slot, uint64_t gpa, uint64_t size);
 
 void lay_typical(struct vm *vm);
+void lay_uncached(struct vm *vm);
 void lay_scattered_frames(struct vm *vm);
 void lay_linked_stacks(struct vm *vm);
 void lay_frames_and_stack(struct vm *vm);

@@ -26,6 +26,7 @@ static const struct sampling {
 	{ "chain",		lay_typical,		run_under_perf,		CHAIN },
 	{ "stack",		lay_typical,		run_under_perf,		STACK },
 	{ "scan",		lay_typical,		run_under_perf,		SCAN },
+	{ "uncached",		lay_uncached,		run_under_perf,		CHAIN },
 	{ "chain-handler",	lay_typical,		run_under_handler,	CHAIN },
 	{ "chain-sigwait",	lay_typical,		run_under_sigwait,	CHAIN },
 	{ "stack-handler",	lay_typical,		run_under_handler,	STACK },

@@ -23,6 +23,17 @@ static const unsigned char code[][16] = {
 	[EXIT] = { 0x31, 0xc0, 0x0f, 0xa2, 0x49, 0xff, 0xc8, 0x75, 0xf7, 0xe6, 0x80 },
 };
 
+/* Evicting pages all take slot 0 of a cache set, and the others avoid it. */
+static uint64_t new_page(struct vm *vm)
+{
+	unsigned int n = vm->used[vm->evict]++;
+
+	vm->pages++;
+	if (vm->evict)
+		return RAM_SIZE - (n + 1) * CACHE_SET * PAGE;
+	return (n + n / (CACHE_SET - 1) + 1) * PAGE;
+}
+
 /* The word at a guest address, which gets mapped if it is not. */
 static uint64_t *word(struct vm *vm, uint64_t gva)
 {
@@ -31,11 +42,8 @@ static uint64_t *word(struct vm *vm, uint64_t gva)
 	for (int shift = 39; shift >= 12; shift -= 9) {
 		uint64_t *entry = (uint64_t *)(vm->ram + gpa) + (gva >> shift) % 512;
 
-		if (!*entry) {
-			*entry = vm->used | 3;
-			vm->used += PAGE;
-			vm->pages++;
-		}
+		if (!*entry)
+			*entry = new_page(vm) | 3;
 		gpa = *entry & PTE_ADDRESS;
 	}
 	return (uint64_t *)(vm->ram + gpa + gva % PAGE);
@@ -63,7 +71,7 @@ void vm_create(struct vm *vm)
 	} cpuid = { .head.nent = 256 };
 	struct kvm_sregs sregs;
 
-	*vm = (struct vm) { .used = ROOT + PAGE };
+	*vm = (struct vm) { .used = { 1 } };	/* ROOT */
 	vm->fd = CHECK(ioctl(kvm, KVM_CREATE_VM, 0));
 	vm->ram = (char *)CHECK(mmap(NULL, RAM_SIZE, PROT_READ | PROT_WRITE,
 				     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -148,16 +156,37 @@ static uint64_t add_stack(struct vm *vm, unsigned int area, unsigned int size)
 	return top - size;
 }
 
-/* The deepest chain, over this many pages in this many areas. */
-static void scatter(struct vm *vm, unsigned int pages, unsigned int areas)
+/* A chain over this many pages, the last @uncached of which miss in every sample. */
+static void scatter(struct vm *vm, unsigned int frames, unsigned int pages, unsigned int uncached)
 {
 	uint64_t previous = 0;
 
-	for (unsigned int i = 0; i < MAX_FRAMES - 1; i++) {
-		unsigned int page = i * pages / (MAX_FRAMES - 1);
+	vm->evict = false;
+	word(vm, AREA(8) + pages * PAGE);	/* the tables */
+	vm->pages--;
+	for (unsigned int i = 0; i < frames; i++) {
+		unsigned int page = i * pages / frames;
 
-		add_frame(vm, &previous, AREA(8 + page * areas / pages) + page * PAGE + i * 16);
+		vm->evict = page >= pages - uncached;
+		add_frame(vm, &previous, AREA(8) + page * PAGE + i * 16);
 	}
+}
+
+/* The most stacks, each linked to the next by its top word.  Returns the last one's top. */
+static uint64_t link_stacks(struct vm *vm, unsigned int bytes)
+{
+	uint64_t *link = &vm->sp, top = 0;
+
+	vm->evict = true;
+	for (int i = 0; i < 4; i++) {
+		/* A little more than whole pages. */
+		unsigned int size = i < 3 ? bytes / 4 + 64 : bytes - vm->stack;
+
+		*link = add_stack(vm, i, size);
+		top = *link + size;
+		link = word(vm, top - 8);
+	}
+	return top;
 }
 
 /* 16 frames with the leaf, in 1.5 KiB. */
@@ -170,37 +199,40 @@ void lay_typical(struct vm *vm)
 		add_frame(vm, &previous, vm->sp + 80 + i * 96);
 }
 
-/* All that a sample may spend: 32 translations, 48 pages. */
+/* As many lookups as lay_typical() takes with an empty cache. */
+void lay_uncached(struct vm *vm)
+{
+	vm->sp = AREA(0);
+	scatter(vm, 15, 5, 5);
+}
+
+/* All that a sample may spend: 32 translations, 24 lookups. */
 void lay_scattered_frames(struct vm *vm)
 {
 	vm->sp = AREA(0);
-	scatter(vm, 32, 5);
+	scatter(vm, MAX_FRAMES - 1, 32, 24);
 }
 
-/* The most stacks, each linked to the next by its top word, and the most bytes. */
 void lay_linked_stacks(struct vm *vm)
 {
-	uint64_t *link = &vm->sp;
-
-	for (int i = 0; i < 4; i++) {
-		*link = add_stack(vm, i, MAX_STACK / 4 - 64);
-		link = word(vm, *link + MAX_STACK / 4 - 64 - 8);
-	}
+	link_stacks(vm, MAX_STACK - 64);
 }
 
 /* The most bytes, and a chain that takes what they leave of the allowance. */
 void lay_frames_and_stack(struct vm *vm)
 {
+	word(vm, AREA(0));	/* the tables */
+	vm->pages--;
+	vm->evict = true;
 	vm->sp = add_stack(vm, 0, MAX_STACK - 64);
-	scatter(vm, 23, 4);
+	scatter(vm, MAX_FRAMES - 1, 23, 16);
 }
 
 /* All that a scan looks at, with the return addresses at the far end. */
 void lay_sparse_stack(struct vm *vm)
 {
-	uint64_t previous = 0;
+	uint64_t top = link_stacks(vm, 16384), previous = 0;
 
-	vm->sp = add_stack(vm, 0, 16384);
 	for (int i = MAX_FRAMES - 1; i; i--)
-		add_frame(vm, &previous, vm->sp + 16384 - i * 16);
+		add_frame(vm, &previous, top - 16 - i * 16);
 }
