@@ -92,12 +92,21 @@ int guest_filter__parse_option(const struct option *opt, const char *arg, int un
 	return 0;
 }
 
+/* The name that several VMs were recorded with is shown for the first alone. */
+static bool is_vm(const struct guest_vm *vm, const char *spec)
+{
+	if (strchr(vm->name, '#') && spec[strspn(spec, "0123456789")])
+		return !strcmp(vm->name, spec);
+
+	return guest_vm__matches(vm, spec);
+}
+
 static bool guest_filter__matches(const struct guest_filter *filter,
 				  const struct perf_sample *sample)
 {
 	const struct guest_space *space = sample->guest.space;
 
-	if (!space || (filter->vm && !guest_vm__matches(space->vm, filter->vm)))
+	if (!space || (filter->vm && !is_vm(space->vm, filter->vm)))
 		return false;
 
 	if (filter->kind == GUEST_FILTER_VCPU)
