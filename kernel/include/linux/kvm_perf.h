@@ -12,13 +12,13 @@
 #include <linux/sizes.h>
 #include <uapi/linux/perf_event.h>
 #include <asm/kvm_perf.h>
-#include <asm/ptrace.h>
 
 /* The unit of translation: no guest and no host has smaller pages. */
 #define KVM_PERF_PAGE_SIZE	SZ_4K
 #define KVM_PERF_PAGE_MASK	(~(u64)(KVM_PERF_PAGE_SIZE - 1))
 
 #define KVM_PERF_MAX_LEVELS	5
+#define KVM_PERF_SET_SIZE	16
 
 struct perf_guest_sample;
 
@@ -32,7 +32,7 @@ struct perf_guest_sample;
  * @fp: The frame pointer.
  * @stack_base: What to add to @sp and @fp to get a guest virtual address.
  * @arch: The paging mode.
- * @regs: The registers, if asked for.
+ * @regs: The registers, if asked for, in the order of asm/perf_regs.h.
  */
 struct kvm_perf_state {
 	struct perf_guest_info info;
@@ -40,7 +40,7 @@ struct kvm_perf_state {
 	bool has_ip;
 	gva_t ip, sp, fp, stack_base;
 	struct kvm_arch_perf_state arch;
-	struct pt_regs regs;
+	u64 regs[KVM_ARCH_PERF_NR_REGS];
 };
 
 /**
@@ -55,19 +55,27 @@ struct kvm_perf_page {
 	u32 stack_align;
 };
 
+/* The pages that a vCPU's samples have looked up.  See virt/kvm/perf_memory.c. */
+struct kvm_perf_cache {
+	unsigned long generation;
+	bool busy;
+	/* A set for data [0] and one for each level, so that no walk evicts itself. */
+	struct kvm_perf_mapping {
+		/* The page's last byte, which an empty entry cannot match. */
+		gpa_t tag;
+		const void *kaddr;
+	} sets[1 + KVM_PERF_MAX_LEVELS][KVM_PERF_SET_SIZE];
+};
+
 /* The state of one sample's reads.  See virt/kvm/perf_memory.c. */
 struct kvm_perf_reader {
-	struct kvm *kvm;
+	struct kvm_vcpu *vcpu;
 	struct kvm_memslots *slots;
+	struct kvm_perf_cache *cache;
 	unsigned long irq_flags;
 	unsigned int lookups_left;
 	/* Why the last read failed, as an enum perf_guest_status. */
 	u8 status;
-	/* The last page looked up for data [0] and for each level of tables. */
-	struct {
-		gpa_t gpa;
-		const void *kaddr;
-	} cache[1 + KVM_PERF_MAX_LEVELS];
 
 	const struct kvm_perf_state *state;
 	unsigned int walks_left;
@@ -79,10 +87,31 @@ struct kvm_perf_reader {
 	u32 stack_align;
 };
 
-void kvm_perf_read_begin(struct kvm_perf_reader *r, struct kvm *kvm);
+bool kvm_perf_read_begin(struct kvm_perf_reader *r, struct kvm_vcpu *vcpu);
 void kvm_perf_read_end(struct kvm_perf_reader *r);
-const void *kvm_perf_map_gpa(struct kvm_perf_reader *r, gpa_t gpa, unsigned int level);
+bool kvm_perf_fill(struct kvm_perf_reader *r, struct kvm_perf_mapping *map, gpa_t gpa);
 void kvm_perf_wait_for_readers(struct kvm *kvm);
+
+/* Bracket a host page walk, to undo guest state that would affect it. */
+unsigned long kvm_arch_perf_lookup_begin(struct kvm_vcpu *vcpu);
+void kvm_arch_perf_lookup_end(struct kvm_vcpu *vcpu, unsigned long saved);
+
+/*
+ * Return a pointer to the guest's byte at @gpa, good up to the end of its page
+ * and until kvm_perf_read_end(), or NULL with the reason in @r->status.  @level
+ * is that of the guest page table at @gpa, counting up from 1, or 0 for data.
+ */
+static __always_inline const void *kvm_perf_map_gpa(struct kvm_perf_reader *r, gpa_t gpa,
+						    unsigned int level)
+{
+	struct kvm_perf_mapping *map;
+
+	map = &r->cache->sets[level][gpa / KVM_PERF_PAGE_SIZE % KVM_PERF_SET_SIZE];
+	if (unlikely(map->tag != (gpa | ~KVM_PERF_PAGE_MASK)) && !kvm_perf_fill(r, map, gpa))
+		return NULL;
+
+	return map->kaddr + (gpa & ~KVM_PERF_PAGE_MASK);
+}
 
 const void *__kvm_perf_map_gva(struct kvm_perf_reader *r, gva_t gva);
 
@@ -92,7 +121,7 @@ const void *__kvm_perf_map_gva(struct kvm_perf_reader *r, gva_t gva);
  */
 static inline const void *kvm_perf_map_gva(struct kvm_perf_reader *r, gva_t gva)
 {
-	if ((gva & KVM_PERF_PAGE_MASK) == r->gva)
+	if (likely((gva & KVM_PERF_PAGE_MASK) == r->gva))
 		return r->kaddr + (gva & ~KVM_PERF_PAGE_MASK);
 
 	return __kvm_perf_map_gva(r, gva);
@@ -102,11 +131,6 @@ static inline void kvm_perf_set_mode(struct kvm_perf_reader *r, bool user)
 {
 	r->user = user;
 	r->gva = -1UL;
-}
-
-static inline unsigned int kvm_perf_word_size(const struct kvm_perf_state *state)
-{
-	return state->info.mode & PERF_GUEST_MODE_64BIT ? sizeof(u64) : sizeof(u32);
 }
 
 /* The guest may be writing there, so read once. */
@@ -146,10 +170,6 @@ u8 kvm_perf_scan_stack(struct kvm_perf_reader *r, struct perf_guest_sample *gs);
 /* Fill in @state from a vCPU that has just exited; @state->info is zeroed. */
 void kvm_arch_perf_get_state(struct kvm_vcpu *vcpu, struct kvm_perf_state *state,
 			     bool want_regs);
-
-/* Bracket the reads, to undo guest state that would affect a host page walk. */
-unsigned long kvm_arch_perf_read_begin(struct kvm_vcpu *vcpu);
-void kvm_arch_perf_read_end(struct kvm_vcpu *vcpu, unsigned long saved);
 
 /* Walk the guest's tables with kvm_perf_map_gpa(); return a status. */
 u8 kvm_arch_perf_translate(struct kvm_perf_reader *r, gva_t gva,

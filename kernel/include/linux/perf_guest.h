@@ -24,7 +24,8 @@ typedef int (*perf_output_begin_f)(struct perf_output_handle *handle,
  * @stack_room: The most bytes that the segments may hold, padding included.
  * @chain: Where to store frames; @chain.entry is NULL if none are wanted.
  * @info: The hypervisor's description of the sample.
- * @regs: The guest's registers, or NULL.
+ * @nr_regs: The number of @regs, or 0 if there are none.
+ * @regs: The guest's registers, in the order of asm/perf_regs.h.
  * @nr_segments: The number of @segments.
  * @segments: The pieces of guest stack.  perf derives their size.
  * @chunks: The bytes of all @segments, in order.  None spans two segments.
@@ -43,7 +44,8 @@ struct perf_guest_sample {
 	struct perf_callchain_entry_ctx chain;
 
 	struct perf_guest_info info;
-	struct pt_regs *regs;
+	unsigned int nr_regs;
+	const u64 *regs;
 	unsigned int nr_segments;
 	struct perf_guest_segment segments[PERF_GUEST_MAX_STACKS];
 	struct kvec chunks[PERF_GUEST_MAX_CHUNKS];

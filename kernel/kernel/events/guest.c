@@ -168,13 +168,16 @@ static void perf_guest_output_regs(struct perf_output_handle *handle,
 	u64 mask = gs->attr->sample_regs_guest;
 	u64 words[1 + BITS_PER_TYPE(mask)], *word = words;
 
-	if (!gs->regs) {
+	if (!gs->nr_regs) {
 		*word++ = PERF_SAMPLE_REGS_ABI_NONE;
 	} else {
 		*word++ = gs->info.mode & PERF_GUEST_MODE_64BIT ?
 			  PERF_SAMPLE_REGS_ABI_64 : PERF_SAMPLE_REGS_ABI_32;
-		for (; mask; mask &= mask - 1)
-			*word++ = perf_reg_value(gs->regs, __ffs64(mask));
+		for (; mask; mask &= mask - 1) {
+			unsigned int reg = __ffs64(mask);
+
+			*word++ = reg < gs->nr_regs ? gs->regs[reg] : 0;
+		}
 	}
 
 	perf_output_copy(handle, words, (word - words) * sizeof(u64));
@@ -255,7 +258,7 @@ bool perf_guest_sample_begin(struct perf_guest_sample *gs)
 	gs->stack_room = attr->sample_type & PERF_SAMPLE_STACK_GUEST ?
 			 attr->sample_stack_guest : 0;
 	gs->chain = (struct perf_callchain_entry_ctx) { };
-	gs->regs = NULL;
+	gs->nr_regs = 0;
 	gs->nr_segments = 0;
 
 	/* The frames, and a context each for guest kernel and guest user. */
@@ -296,7 +299,7 @@ void perf_guest_sample_output(struct perf_guest_sample *gs)
 
 	gs->info.size = sizeof(gs->info);
 
-	data->guest_size = perf_guest_fixed_size(gs->attr, gs->regs, gs->nr_segments);
+	data->guest_size = perf_guest_fixed_size(gs->attr, gs->nr_regs, gs->nr_segments);
 	for (unsigned int i = 0; i < gs->nr_segments; i++) {
 		gs->segments[i].size = round_up(gs->segments[i].valid, sizeof(u64));
 		data->guest_size += gs->segments[i].size;

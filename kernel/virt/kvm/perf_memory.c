@@ -8,13 +8,16 @@
  * kvm->perf_readers, and whoever is about to free a memslot or unmap a page waits
  * for the count to drain.  The wait is short: readers run with interrupts off,
  * never wait themselves, and do a bounded amount of work.
+ *
+ * Most samples of a vCPU read the same tables and stacks, so it remembers where
+ * they are, as an MMU would.  Whoever waits for the readers empties those caches.
  */
 #include <linux/kvm_host.h>
 #include <linux/mm.h>
 #include <uapi/linux/perf_event.h>
 
 /* Time in NMI lowers the sample rate of the whole host.  Bound it. */
-#define KVM_PERF_MAX_LOOKUPS	48
+#define KVM_PERF_MAX_LOOKUPS	24
 
 /* In kvm->perf_readers, readers count below this bit and waiters from it up. */
 #define KVM_PERF_WAITER		BIT(20)
@@ -25,8 +28,8 @@
  */
 void kvm_perf_wait_for_readers(struct kvm *kvm)
 {
-	/* Pairs with kvm_perf_read_begin(): we see it, or it sees our update. */
-	smp_mb();
+	/* Fully ordered: we see a reader, or it sees this and what came before. */
+	atomic_long_inc_return(&kvm->perf_generation);
 	if (likely(!atomic_read_acquire(&kvm->perf_readers)))
 		return;
 
@@ -37,30 +40,45 @@ void kvm_perf_wait_for_readers(struct kvm *kvm)
 	atomic_sub(KVM_PERF_WAITER, &kvm->perf_readers);
 }
 
-/* The caller is a task that runs a vCPU of @kvm, or has interrupted one. */
-void kvm_perf_read_begin(struct kvm_perf_reader *r, struct kvm *kvm)
+/* The caller is the task that runs @vcpu, or has interrupted it. */
+bool kvm_perf_read_begin(struct kvm_perf_reader *r, struct kvm_vcpu *vcpu)
 {
-	r->kvm = kvm;
-	r->lookups_left = KVM_PERF_MAX_LOOKUPS;
-	for (int i = 0; i < ARRAY_SIZE(r->cache); i++)
-		r->cache[i].gpa = INVALID_GPA;
+	struct kvm_perf_cache *cache = &vcpu->perf_cache;
+	struct kvm *kvm = vcpu->kvm;
+	unsigned long generation;
 
 	local_irq_save(r->irq_flags);
 
-	/* Fully ordered, pairs with kvm_perf_wait_for_readers(). */
-	if (likely(atomic_fetch_inc(&kvm->perf_readers) < KVM_PERF_WAITER)) {
-		r->slots = rcu_dereference_raw(kvm->memslots[0]);
-	} else {
+	/*
+	 * Fully ordered, pairs with kvm_perf_wait_for_readers().  If the cache is
+	 * busy, this is an NMI or a probe in the middle of another sample.
+	 */
+	if (atomic_fetch_inc(&kvm->perf_readers) >= KVM_PERF_WAITER || READ_ONCE(cache->busy)) {
 		atomic_dec(&kvm->perf_readers);
-		r->slots = NULL;
+		local_irq_restore(r->irq_flags);
+		return false;
 	}
+	WRITE_ONCE(cache->busy, true);
+
+	/* Before the memslots and the invalidated range, which it dates. */
+	generation = atomic_long_read_acquire(&kvm->perf_generation);
+	if (unlikely(cache->generation != generation)) {
+		memset(cache->sets, 0, sizeof(cache->sets));
+		cache->generation = generation;
+	}
+
+	r->vcpu = vcpu;
+	r->cache = cache;
+	r->slots = rcu_dereference_raw(kvm->memslots[0]);
+	r->lookups_left = KVM_PERF_MAX_LOOKUPS;
+
+	return true;
 }
 
 void kvm_perf_read_end(struct kvm_perf_reader *r)
 {
-	if (r->slots)
-		atomic_dec_return_release(&r->kvm->perf_readers);
-
+	atomic_dec_return_release(&r->vcpu->kvm->perf_readers);
+	WRITE_ONCE(r->cache->busy, false);
 	local_irq_restore(r->irq_flags);
 }
 
@@ -80,63 +98,54 @@ static bool kvm_perf_invalidating(struct kvm *kvm, gfn_t gfn)
 	return ret;
 }
 
-static const void *kvm_perf_lookup(struct kvm_perf_reader *r, gpa_t gpa)
+static struct page *kvm_perf_lookup(struct kvm_perf_reader *r, gfn_t gfn)
 {
-	gfn_t gfn = gpa_to_gfn(gpa);
 	struct kvm_memory_slot *slot;
+	unsigned long saved;
 	struct page *page;
-
-	if (!r->slots)
-		return NULL;
+	int nr;
 
 	/* Not __gfn_to_memslot(), which writes to a cache that vCPUs share. */
 	slot = search_memslots(r->slots, gfn, false);
 	if (!kvm_is_visible_memslot(slot) || kvm_memslot_is_gmem_only(slot))
 		return NULL;
 
-	if (kvm_perf_invalidating(r->kvm, gfn))
+	if (kvm_perf_invalidating(r->vcpu->kvm, gfn))
 		return NULL;
 
 	/*
 	 * Unlike a no-fault copy, this refuses device memory, where even a read
 	 * can do harm.
 	 */
-	if (get_user_pages_fast_only(__gfn_to_hva_memslot(slot, gfn), 1, 0, &page) != 1)
+	saved = kvm_arch_perf_lookup_begin(r->vcpu);
+	nr = get_user_pages_fast_only(__gfn_to_hva_memslot(slot, gfn), 1, 0, &page);
+	kvm_arch_perf_lookup_end(r->vcpu, saved);
+	if (nr != 1)
 		return NULL;
 
 	/* Not the last reference: the mapping's stays until kvm_perf_read_end(). */
 	put_page(page);
 
-	return page_address(page) + offset_in_page(gpa);
+	return page;
 }
 
-/*
- * Return a pointer to the guest's byte at @gpa, good up to the end of its page
- * and until kvm_perf_read_end(), or NULL with the reason in @r->status.
- *
- * @level is that of the guest page table at @gpa, counting up from 1, or 0 for
- * data.  Walks of nearby addresses thus share the lookups of their tables.
- */
-const void *kvm_perf_map_gpa(struct kvm_perf_reader *r, gpa_t gpa, unsigned int level)
+/* The slow path of kvm_perf_map_gpa(). */
+bool kvm_perf_fill(struct kvm_perf_reader *r, struct kvm_perf_mapping *map, gpa_t gpa)
 {
-	gpa_t start = gpa & KVM_PERF_PAGE_MASK;
+	struct page *page;
 
-	if (r->cache[level].gpa != start) {
-		const void *kaddr;
+	r->status = PERF_GUEST_STATUS_LIMIT;
+	if (!r->lookups_left)
+		return false;
+	r->lookups_left--;
 
-		r->status = PERF_GUEST_STATUS_LIMIT;
-		if (!r->lookups_left)
-			return NULL;
-		r->lookups_left--;
+	r->status = PERF_GUEST_STATUS_UNREADABLE;
+	page = kvm_perf_lookup(r, gpa_to_gfn(gpa));
+	if (!page)
+		return false;
 
-		r->status = PERF_GUEST_STATUS_UNREADABLE;
-		kaddr = kvm_perf_lookup(r, start);
-		if (!kaddr)
-			return NULL;
+	map->tag = gpa | ~KVM_PERF_PAGE_MASK;
+	map->kaddr = page_address(page) + offset_in_page(gpa & KVM_PERF_PAGE_MASK);
 
-		r->cache[level].gpa = start;
-		r->cache[level].kaddr = kaddr;
-	}
-
-	return r->cache[level].kaddr + (gpa - start);
+	return true;
 }

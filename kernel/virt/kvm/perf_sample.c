@@ -8,7 +8,7 @@
 #include <linux/kvm_host.h>
 #include <linux/perf_guest.h>
 
-/* Translations per sample.  Lookups alone are no bound: tables can be shared. */
+/* Translations per sample.  Lookups alone are no bound: pages can be cached. */
 #define KVM_PERF_MAX_WALKS	32
 
 void kvm_perf_init_vm(struct kvm *kvm)
@@ -62,19 +62,37 @@ const void *__kvm_perf_map_gva(struct kvm_perf_reader *r, gva_t gva)
 	return kaddr + (gva - start);
 }
 
-static u8 kvm_perf_walk_frames(struct kvm_perf_reader *r, struct perf_guest_sample *gs)
+/* Read the two words of a frame, which are nearly always on one page. */
+static __always_inline bool kvm_perf_read_frame(struct kvm_perf_reader *r, gva_t gva,
+						unsigned int word, u64 *fp, u64 *ip)
+{
+	const void *kaddr = kvm_perf_map_gva(r, gva);
+
+	if (!kaddr)
+		return false;
+	*fp = kvm_perf_load(kaddr, word);
+
+	if (unlikely(IS_ALIGNED(gva + word, KVM_PERF_PAGE_SIZE)))
+		return kvm_perf_read(r, gva + word, word, ip);
+
+	*ip = kvm_perf_load(kaddr + word, word);
+	return true;
+}
+
+static __always_inline u8 kvm_perf_walk_frames(struct kvm_perf_reader *r,
+					       struct perf_guest_sample *gs, unsigned int word)
 {
 	const struct kvm_perf_state *state = r->state;
 	unsigned int stacks = gs->attr->guest_max_stacks;
-	unsigned int word = kvm_perf_word_size(state);
 	u64 fp = state->fp, floor = state->sp, ip;
+	gva_t base = state->stack_base;
 
 	/* A program without frame pointers must not get its heap sampled. */
 	if (r->user && fp && fp < floor)
 		return PERF_GUEST_STATUS_BAD_FRAME;
 
 	while (fp) {
-		gva_t gva = state->stack_base + fp;
+		gva_t gva = base + fp;
 
 		/* Callers are higher up, unless on another stack.  This ends loops. */
 		if (fp < floor && !--stacks)
@@ -82,8 +100,7 @@ static u8 kvm_perf_walk_frames(struct kvm_perf_reader *r, struct perf_guest_samp
 		floor = fp + 1;
 
 		if (likely(IS_ALIGNED(gva, word))) {
-			if (!kvm_perf_read(r, gva, word, &fp) ||
-			    !kvm_perf_read(r, gva + word, word, &ip))
+			if (!kvm_perf_read_frame(r, gva, word, &fp, &ip))
 				return r->status;
 		} else {
 			struct kvm_perf_frame frame = { .fp = fp };
@@ -126,7 +143,9 @@ static u8 kvm_perf_callchain(struct kvm_perf_reader *r, struct perf_guest_sample
 
 	switch (r->user ? attr->guest_user_walk : attr->guest_kernel_walk) {
 	case PERF_GUEST_WALK_FP:
-		return kvm_perf_walk_frames(r, gs);
+		if (r->state->info.mode & PERF_GUEST_MODE_64BIT)
+			return kvm_perf_walk_frames(r, gs, sizeof(u64));
+		return kvm_perf_walk_frames(r, gs, sizeof(u32));
 	case PERF_GUEST_WALK_SCAN:
 		return kvm_perf_scan_stack(r, gs);
 	default:
@@ -135,14 +154,13 @@ static u8 kvm_perf_callchain(struct kvm_perf_reader *r, struct perf_guest_sample
 }
 
 /* Output from within the read section: stacks go straight to the ring buffer. */
-static void kvm_perf_read_and_output(struct kvm_vcpu *vcpu, struct perf_guest_sample *gs,
-				     const struct kvm_perf_state *state)
+static u8 kvm_perf_read_and_output(struct kvm_vcpu *vcpu, struct perf_guest_sample *gs,
+				   const struct kvm_perf_state *state)
 {
 	struct kvm_perf_reader r;
-	unsigned long saved;
 
-	kvm_perf_read_begin(&r, vcpu->kvm);
-	saved = kvm_arch_perf_read_begin(vcpu);
+	if (!kvm_perf_read_begin(&r, vcpu))
+		return PERF_GUEST_STATUS_UNREADABLE;
 
 	r.state = state;
 	r.walks_left = KVM_PERF_MAX_WALKS;
@@ -152,8 +170,9 @@ static void kvm_perf_read_and_output(struct kvm_vcpu *vcpu, struct perf_guest_sa
 	gs->info.stack_status = kvm_perf_copy_stack(&r, gs);
 	perf_guest_sample_output(gs);
 
-	kvm_arch_perf_read_end(vcpu, saved);
 	kvm_perf_read_end(&r);
+
+	return PERF_GUEST_STATUS_OK;
 }
 
 bool kvm_perf_sample(struct perf_guest_sample *gs)
@@ -193,18 +212,17 @@ bool kvm_perf_sample(struct perf_guest_sample *gs)
 
 	if (status < PERF_GUEST_STATUS_PROTECTED) {
 		gs->info = state->info;
-		if (want_regs)
-			gs->regs = &state->regs;
+		gs->regs = state->regs;
+		gs->nr_regs = want_regs ? ARRAY_SIZE(state->regs) : 0;
 	}
 	gs->info.vm_id = vcpu->kvm->perf_id;
 	gs->info.vcpu_id = vcpu->vcpu_id;
 
+	status = status ?: kvm_perf_read_and_output(vcpu, gs, state);
 	if (status) {
 		gs->info.chain_status = status;
 		gs->info.stack_status = status;
 		perf_guest_sample_output(gs);
-	} else {
-		kvm_perf_read_and_output(vcpu, gs, state);
 	}
 
 	return true;

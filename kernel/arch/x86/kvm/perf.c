@@ -70,32 +70,32 @@ static void kvm_perf_get_regs(struct kvm_vcpu *vcpu, struct kvm_perf_state *stat
 			      unsigned long mask)
 {
 	struct kvm_segment cs, ss;
+	u64 *regs = state->regs;
 
 	kvm_x86_call(get_segment)(vcpu, &cs, VCPU_SREG_CS);
 	kvm_x86_call(get_segment)(vcpu, &ss, VCPU_SREG_SS);
 
-	state->regs = (struct pt_regs) {
-		.ax = kvm_rax_read_raw(vcpu) & mask,
-		.bx = kvm_rbx_read_raw(vcpu) & mask,
-		.cx = kvm_rcx_read_raw(vcpu) & mask,
-		.dx = kvm_rdx_read_raw(vcpu) & mask,
-		.si = kvm_rsi_read_raw(vcpu) & mask,
-		.di = kvm_rdi_read_raw(vcpu) & mask,
-		.r8 = kvm_r8_read_raw(vcpu),
-		.r9 = kvm_r9_read_raw(vcpu),
-		.r10 = kvm_r10_read_raw(vcpu),
-		.r11 = kvm_r11_read_raw(vcpu),
-		.r12 = kvm_r12_read_raw(vcpu),
-		.r13 = kvm_r13_read_raw(vcpu),
-		.r14 = kvm_r14_read_raw(vcpu),
-		.r15 = kvm_r15_read_raw(vcpu),
-		.bp = state->fp,
-		.sp = state->sp,
-		.ip = state->ip,
-		.flags = kvm_get_rflags(vcpu),
-		.csx = cs.selector,
-		.ssx = ss.selector,
-	};
+	/* perf_reg_validate() refuses the other segment registers. */
+	regs[PERF_REG_X86_AX] = kvm_rax_read_raw(vcpu) & mask;
+	regs[PERF_REG_X86_BX] = kvm_rbx_read_raw(vcpu) & mask;
+	regs[PERF_REG_X86_CX] = kvm_rcx_read_raw(vcpu) & mask;
+	regs[PERF_REG_X86_DX] = kvm_rdx_read_raw(vcpu) & mask;
+	regs[PERF_REG_X86_SI] = kvm_rsi_read_raw(vcpu) & mask;
+	regs[PERF_REG_X86_DI] = kvm_rdi_read_raw(vcpu) & mask;
+	regs[PERF_REG_X86_BP] = state->fp;
+	regs[PERF_REG_X86_SP] = state->sp;
+	regs[PERF_REG_X86_IP] = state->ip;
+	regs[PERF_REG_X86_FLAGS] = kvm_get_rflags(vcpu);
+	regs[PERF_REG_X86_CS] = cs.selector;
+	regs[PERF_REG_X86_SS] = ss.selector;
+	regs[PERF_REG_X86_R8] = kvm_r8_read_raw(vcpu);
+	regs[PERF_REG_X86_R9] = kvm_r9_read_raw(vcpu);
+	regs[PERF_REG_X86_R10] = kvm_r10_read_raw(vcpu);
+	regs[PERF_REG_X86_R11] = kvm_r11_read_raw(vcpu);
+	regs[PERF_REG_X86_R12] = kvm_r12_read_raw(vcpu);
+	regs[PERF_REG_X86_R13] = kvm_r13_read_raw(vcpu);
+	regs[PERF_REG_X86_R14] = kvm_r14_read_raw(vcpu);
+	regs[PERF_REG_X86_R15] = kvm_r15_read_raw(vcpu);
 }
 
 void kvm_arch_perf_get_state(struct kvm_vcpu *vcpu, struct kvm_perf_state *state,
@@ -146,7 +146,7 @@ void kvm_arch_perf_get_state(struct kvm_vcpu *vcpu, struct kvm_perf_state *state
  * Right after an exit PKRU is still the guest's, and fast GUP obeys it.  A guest
  * gets no say in which of the VMM's pages can be read.
  */
-unsigned long kvm_arch_perf_read_begin(struct kvm_vcpu *vcpu)
+unsigned long kvm_arch_perf_lookup_begin(struct kvm_vcpu *vcpu)
 {
 	u32 pkru = read_pkru();
 
@@ -156,7 +156,7 @@ unsigned long kvm_arch_perf_read_begin(struct kvm_vcpu *vcpu)
 	return pkru;
 }
 
-void kvm_arch_perf_read_end(struct kvm_vcpu *vcpu, unsigned long pkru)
+void kvm_arch_perf_lookup_end(struct kvm_vcpu *vcpu, unsigned long pkru)
 {
 	if (pkru != vcpu->arch.host_pkru)
 		write_pkru(pkru);
@@ -179,11 +179,11 @@ static u32 kvm_perf_stack_align(const struct kvm_perf_state *state, gva_t gva)
  * one reads each entry once, and cares for no permission but U/S.  It takes the
  * PDPTEs from memory, as NPT does: the cached ones cannot be read in NMI.
  */
-u8 kvm_arch_perf_translate(struct kvm_perf_reader *r, gva_t gva,
-			   struct kvm_perf_page *page)
+static __always_inline u8 kvm_perf_walk(struct kvm_perf_reader *r, gva_t gva,
+					struct kvm_perf_page *page, unsigned int levels)
 {
 	const struct kvm_arch_perf_state *arch = &r->state->arch;
-	unsigned int level = arch->levels, bits = level == 2 ? 10 : 9;
+	unsigned int level = levels, bits = level == 2 ? 10 : 9;
 	unsigned int size = level == 2 ? sizeof(u32) : sizeof(u64);
 	unsigned int shift = PAGE_SHIFT + level * bits;
 	u64 entry, user = PT_USER_MASK;
@@ -218,7 +218,7 @@ u8 kvm_arch_perf_translate(struct kvm_perf_reader *r, gva_t gva,
 
 		gpa = entry & GENMASK_ULL(51, 12);
 
-		if (level == 3 && arch->levels == 3) {
+		if (level == 3 && levels == 3) {
 			/* A PDPTE has no permissions, and no page size. */
 			if (entry & (PT64_NX_MASK | GENMASK_ULL(8, 6) | GENMASK_ULL(2, 1)))
 				return PERF_GUEST_STATUS_UNMAPPED;
@@ -245,6 +245,20 @@ u8 kvm_arch_perf_translate(struct kvm_perf_reader *r, gva_t gva,
 	page->user = user;
 
 	return PERF_GUEST_STATUS_OK;
+}
+
+u8 kvm_arch_perf_translate(struct kvm_perf_reader *r, gva_t gva,
+			   struct kvm_perf_page *page)
+{
+	/* A constant takes the other modes' tests out of the common ones' loop. */
+	switch (r->state->arch.levels) {
+	case 4:
+		return kvm_perf_walk(r, gva, page, 4);
+	case 5:
+		return kvm_perf_walk(r, gva, page, 5);
+	default:
+		return kvm_perf_walk(r, gva, page, r->state->arch.levels);
+	}
 }
 
 /* What the CPU pushes on an interrupt or exception in 64-bit mode. */

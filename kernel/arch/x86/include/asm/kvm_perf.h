@@ -4,6 +4,9 @@
 
 #include <linux/range.h>
 #include <linux/types.h>
+#include <asm/perf_regs.h>
+
+#define KVM_ARCH_PERF_NR_REGS	PERF_REG_X86_64_MAX
 
 struct kvm_arch_perf_state {
 	/* 2 for 32-bit paging, 3 for PAE, 4 or 5; 0 if paging is off. */
