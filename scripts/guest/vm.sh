@@ -4,7 +4,7 @@
 # Sourced on the patched host, with GUESTS set to what scripts/guest/build
 # printed.  The logs NAME.console and NAME.qemu go to the current directory.
 
-VM_PATIENCE=600		# seconds to wait for a guest's answer
+VM_PATIENCE=1200	# seconds to wait for a guest's answer
 VM_STATE=$(mktemp -d)
 declare -A VM_PID VM_IN VM_OUT
 

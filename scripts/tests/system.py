@@ -63,7 +63,7 @@ def is_current(stamp: Path, scene: str, guests: Path, kernels: Iterable[str]) ->
     return all(path.stat().st_ctime < stamp.stat().st_mtime for path in inputs)
 
 
-def play(scene: str, *kernels: str, machine: str = "svm") -> Path:
+def play(scene: str, *kernels: str, machine: str = "svm", options: Iterable[str] = ()) -> Path:
     """Go to a copy of a scene's recordings.  Returns the guests' directory."""
     guests = Path(output(SCRIPTS / "guest/build", *kernels))
     given = os.environ.get("RECORDINGS")
@@ -76,7 +76,7 @@ def play(scene: str, *kernels: str, machine: str = "svm") -> Path:
             shutil.rmtree(directory, ignore_errors=True)
             directory.mkdir()
             copies = ["--copy", str(guests / "bin"), "--copy", str(SCRIPTS / "guest")] if machine == "vmx" else []
-            subprocess.run([SCRIPTS / "lab", "run", "--machine", machine, *copies, "--",
+            subprocess.run([SCRIPTS / "lab", "run", "--machine", machine, *copies, *options, "--",
                             SCRIPTS / "guest/scenes" / scene, guests, *kernels], cwd=directory, check=True)
             stamp.touch()
         note(f"the recordings are in {directory}")
