@@ -359,7 +359,7 @@ struct snapshot {
 	struct kvm_vcpu_events events;
 	struct kvm_debugregs debugregs;
 	u8 xsave[sizeof(struct kvm_xsave)];
-	u64 dirty_stack, dirty_tables;
+	u64 dirty[2];
 	u8 stack[PAGE_SIZE], tables[TABLE_PAGES * PAGE_SIZE];
 	/* All else, with the root table. */
 	u8 slot0[];
@@ -376,8 +376,8 @@ static struct snapshot *take_snapshot(void)
 	vcpu_events_get(vcpu, &s->events);
 	vcpu_debugregs_get(vcpu, &s->debugregs);
 	vcpu_xsave_get(vcpu, (struct kvm_xsave *)s->xsave);
-	kvm_vm_get_dirty_log(vm, STACK_SLOT, &s->dirty_stack);
-	kvm_vm_get_dirty_log(vm, TABLE_SLOT, &s->dirty_tables);
+	kvm_vm_get_dirty_log(vm, STACK_SLOT, &s->dirty[0]);
+	kvm_vm_get_dirty_log(vm, TABLE_SLOT, &s->dirty[1]);
 	memcpy(s->stack, stack, sizeof(s->stack));
 	memcpy(s->tables, addr_gpa2hva(vm, TABLE_GPA), sizeof(s->tables));
 	memcpy(s->slot0, addr_gpa2hva(vm, 0), size);
@@ -385,9 +385,23 @@ static struct snapshot *take_snapshot(void)
 	return s;
 }
 
-#define ASSERT_SAME(a, b, field)						\
-	TEST_ASSERT(!memcmp(&(a)->field, &(b)->field, sizeof((a)->field)),	\
-		    "Sampling changed the " #field)
+static void assert_same(const char *what, const void *a, const void *b, size_t size)
+{
+	TEST_ASSERT(!memcmp(a, b, size), "Sampling changed the %s", what);
+}
+
+static void compare_snapshots(const struct snapshot *a, const struct snapshot *b)
+{
+	assert_same("registers", &a->regs, &b->regs, sizeof(a->regs));
+	assert_same("system registers", &a->sregs, &b->sregs, sizeof(a->sregs));
+	assert_same("pending events", &a->events, &b->events, sizeof(a->events));
+	assert_same("debug registers", &a->debugregs, &b->debugregs, sizeof(a->debugregs));
+	assert_same("XSAVE state", a->xsave, b->xsave, sizeof(a->xsave));
+	assert_same("dirty log", a->dirty, b->dirty, sizeof(a->dirty));
+	assert_same("stack", a->stack, b->stack, sizeof(a->stack));
+	assert_same("page tables", a->tables, b->tables, sizeof(a->tables));
+	assert_same("memory", a->slot0, b->slot0, memslot2region(vm, 0)->region.memory_size);
+}
 
 static void clear_accessed_and_dirty(void)
 {
@@ -423,7 +437,7 @@ static void set_guest_pkru(void)
 static void test_untouched(const void *tracepoint)
 {
 	struct perf_event_attr attr = perf_guest_attr();
-	struct snapshot *without, *with;
+	struct snapshot *without;
 	struct kvm_regs regs;
 
 	if (tracepoint && !perf_guest_attr_tracepoint(&attr, tracepoint))
@@ -448,19 +462,7 @@ static void test_untouched(const void *tracepoint)
 	event = perf_guest_open(&attr, 0);
 	for (int i = 0; i < 4; i++)
 		expect_stack();
-	with = take_snapshot();
-
-	ASSERT_SAME(with, without, regs);
-	ASSERT_SAME(with, without, sregs);
-	ASSERT_SAME(with, without, events);
-	ASSERT_SAME(with, without, debugregs);
-	ASSERT_SAME(with, without, xsave);
-	ASSERT_SAME(with, without, stack);
-	ASSERT_SAME(with, without, tables);
-	ASSERT_SAME(with, without, dirty_stack);
-	ASSERT_SAME(with, without, dirty_tables);
-	TEST_ASSERT(!memcmp(with->slot0, without->slot0, memslot2region(vm, 0)->region.memory_size),
-		    "Sampling changed the guest's memory");
+	compare_snapshots(take_snapshot(), without);
 }
 
 int main(int argc, char *argv[])

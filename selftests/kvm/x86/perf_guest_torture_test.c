@@ -85,8 +85,7 @@ static u64 as_frame(u64 ip)
 
 static bool is_code(u64 ip)
 {
-	return ip - guest->code[0] < PAGE_SIZE || ip - guest->code[1] < PAGE_SIZE ||
-	       ip == as_frame(guest->code[0] | guest->code[1] | (PAGE_SIZE - 1));
+	return ip - guest->code[0] < PAGE_SIZE || ip - guest->code[1] < PAGE_SIZE;
 }
 
 static gva_t stack_gva(const struct perf_guest_sample *s, u64 address)

@@ -36,26 +36,32 @@
 
 enum { LOOP_SPIN, LOOP_CPUID, LOOP_PIO, LOOP_READ, LOOP_HALT, NR_LOOPS };
 
-/* Load the next pair, do one thing, and repeat: no two interrupts see the same. */
-#define LOOP(r, insn)						\
-	".balign " __stringify(LOOP_SIZE) "\n"			\
-	"1:	mov (%" r "si, %" r "di), %" r "sp\n"		\
-	"	mov 8(%" r "si, %" r "di), %" r "bp\n"		\
-	"	" insn "\n"					\
-	"	add $16, %edi\n"				\
-	"	and $" __stringify(POINTERS) " - 1, %edi\n"	\
+/* Load the next pair, do one thing, and repeat: each interrupt finds another. */
+asm(".macro guest_loop r, insn:vararg\n"
+	"1:	mov (%\\r\\()si, %\\r\\()di), %\\r\\()sp\n"
+	"	mov 8(%\\r\\()si, %\\r\\()di), %\\r\\()bp\n"
+	"	\\insn\n"
+	"	add $16, %edi\n"
+	"	and $" __stringify(POINTERS) " - 1, %edi\n"
 	"	jmp 1b\n"
+	"	.balign " __stringify(LOOP_SIZE) "\n"
+	".endm\n"
 
-#define LOOPS(r)						\
-	LOOP(r, "nop") LOOP(r, "cpuid") LOOP(r, "in $0x21, %al")	\
-	LOOP(r, "mov (%" r "bp), %eax") LOOP(r, "hlt")
+	".macro guest_loops r\n"
+	"	guest_loop \\r, nop\n"
+	"	guest_loop \\r, cpuid\n"
+	"	guest_loop \\r, in $0x21, %al\n"
+	"	guest_loop \\r, mov (%\\r\\()bp), %eax\n"
+	"	guest_loop \\r, hlt\n"
+	".endm\n"
 
-asm(".pushsection .rodata\n"
-	".balign " __stringify(LOOP_SIZE) "\n"
+	".pushsection .rodata\n"
+	"	.balign " __stringify(LOOP_SIZE) "\n"
 	"random_guest_code:\n"
-	".code32\n" LOOPS("e")
-	".code64\n" LOOPS("r")
-	".balign " __stringify(LOOP_SIZE) "\n"
+	"	.code32\n"
+	"	guest_loops e\n"
+	"	.code64\n"
+	"	guest_loops r\n"
 	".popsection");
 
 extern const u8 random_guest_code[2 * NR_LOOPS * LOOP_SIZE];
