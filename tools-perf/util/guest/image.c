@@ -190,7 +190,10 @@ static int create_dso(struct guest_image *image, const char *prefix, const char 
 		return -ENOMEM;
 	image->dso = dso;
 
-	dso__set_kernel(dso, DSO_SPACE__KERNEL_GUEST);
+	if (image->is_program)
+		dso__set_text_offset(dso, image->text_offset);
+	else
+		dso__set_kernel(dso, DSO_SPACE__KERNEL_GUEST);
 	dso__set_is_64_bit(dso, image->is_64bit);
 	dso__set_adjust_symbols(dso, true);
 	dso__set_has_srcline(dso, image->has_debug_info);
@@ -339,6 +342,11 @@ static const char *load(struct guest_image *image)
 	if (image->release)
 		set_linux(image);
 
+	if (image->is_program && (image->is_linux || image->is_module))
+		return "it is no program or library; give a kernel to --guestvmlinux";
+	if (image->is_program && !image->has_code)
+		return "it has only debug information; give the file that the guest runs";
+
 	if (image->is_linux && !image->is_module && !image->symtab.nr)
 		err = guest_image__read_kallsyms(image);
 	if (err == -E2BIG)
@@ -354,7 +362,8 @@ static const char *load(struct guest_image *image)
 		strreplace(module, '-', '_');
 		err = create_dso(image, "", module);
 	} else {
-		err = create_dso(image, "kernel.", image->release ?: base);
+		err = create_dso(image, image->is_program ? "user." : "kernel.",
+				 image->release ?: base);
 	}
 	return err ? strerror(-err) : NULL;
 }
@@ -373,16 +382,28 @@ static struct guest_image *alloc_image(const char *name)
 	return image;
 }
 
-struct guest_image *guest_image__new(const char *path, const char **why)
+static struct guest_image *new_image(const char *path, bool is_program, const char **why)
 {
 	struct guest_image *image = alloc_image(path);
 
+	if (image)
+		image->is_program = is_program;
 	*why = image ? load(image) : strerror(ENOMEM);
 	if (*why) {
 		guest_image__delete(image);
 		return NULL;
 	}
 	return image;
+}
+
+struct guest_image *guest_image__new(const char *path, const char **why)
+{
+	return new_image(path, /*is_program=*/false, why);
+}
+
+struct guest_image *guest_image__new_program(const char *path, const char **why)
+{
+	return new_image(path, /*is_program=*/true, why);
 }
 
 static int copy_symbol(struct guest_image *image, const struct guest_symtab *tab,

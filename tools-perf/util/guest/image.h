@@ -52,6 +52,8 @@ struct guest_image {
 	bool			is_64bit;
 	bool			is_linux;
 	bool			is_module;
+	/* It runs in user mode. */
+	bool			is_program;
 	bool			has_code;
 	bool			has_debug_info;
 
@@ -73,6 +75,7 @@ struct guest_image {
 
 /* On failure, *@why says what is wrong with the file. */
 struct guest_image *guest_image__new(const char *path, const char **why);
+struct guest_image *guest_image__new_program(const char *path, const char **why);
 
 /* Of the @nr symbols at @syms, those of @module, or of the kernel if it is 0. */
 struct guest_image *guest_image__new_list(const char *name, const struct guest_symtab *tab,

@@ -23,7 +23,6 @@
 #include "image.h"
 #include "match.h"
 #include "modules.h"
-#include "program.h"
 #include "text.h"
 #include "unpack.h"
 #include "vm.h"
@@ -103,7 +102,7 @@ static const char *load_source(struct guest_source *source)
 		if (source->image)
 			source->image->source = source;
 	} else if (source->kind == GUEST_FILE_EXE) {
-		source->image = guest_program__new(source->path, &why);
+		source->image = guest_image__new_program(source->path, &why);
 	} else if (source->kind != GUEST_FILE_SYMFS) {
 		why = guest_text__read(source->path, source->kind == GUEST_FILE_MODULES,
 				       &source->own_tab);

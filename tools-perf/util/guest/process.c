@@ -18,6 +18,7 @@
 #include "../hashmap.h"
 #include "../map.h"
 #include "../maps.h"
+#include "../ordered-events.h"
 #include "../thread.h"
 #include "evidence.h"
 #include "image.h"
@@ -28,17 +29,23 @@
 #include "unwind.h"
 #include "vm.h"
 
-#define NR_RECENT	32
-#define MAX_PAGES	(1U << 14)
+#define NR_RECENT	64
+#define HELD_EVENTS	4096
+#define FEW_SAMPLES	16
+#define MANY_SAMPLES	GUEST_EVIDENCE_SAMPLES
+/* Of each hash table. */
+#define MAX_ENTRIES	(1U << 14)
 
 /* Bound the time spent on code that no file explains.  The unit is a place tried. */
-#define FIRST_CREDIT	(1 << 18)
+#define FIRST_CREDIT	(1 << 19)
 #define SAMPLE_CREDIT	32
 #define LOOK_AHEAD_COST	4
 
 struct mapped {
 	struct list_head	node;
 	struct guest_object	object;
+	/* Stack words that speak against it, but were found to be leftovers. */
+	struct hashmap		leftovers;
 };
 
 struct guest_process {
@@ -47,7 +54,9 @@ struct guest_process {
 	/* Of the current sample. */
 	u64			clues[GUEST_SAMPLE_CLUES];
 	size_t			nr_clues;
-	/* The latest IPs, for when there is nothing to look ahead at. */
+	/* It may be of another process: map nothing for it. */
+	bool			suspect;
+	/* The latest IPs, for when there is little to look ahead at. */
 	u64			recent[NR_RECENT];
 	unsigned int		nr_ips;
 	/* How often each page without a file has been asked for. */
@@ -55,6 +64,16 @@ struct guest_process {
 	s64			credit;
 	bool			warned;
 };
+
+static size_t addr_hash(long key, void *ctx __maybe_unused)
+{
+	return key;
+}
+
+static bool addr_equal(long a, long b, void *ctx __maybe_unused)
+{
+	return a == b;
+}
 
 /* The IP in user mode, and then what may be return addresses. */
 static size_t user_clues(struct guest_vm *vm, const struct perf_sample *sample, u64 *addrs)
@@ -100,8 +119,27 @@ static bool add_if_in_space(struct guest_evidence *ev, const struct perf_sample 
 	return nr;
 }
 
+/*
+ * A task switch changes the page tables before the stack, so what a sample of
+ * the kernel shows of user mode may be of another process.
+ */
+static bool in_user_mode(const struct perf_sample *sample)
+{
+	const struct perf_guest_info *info = sample->guest.info;
+
+	return info ? info->mode & PERF_GUEST_MODE_USER :
+		      sample->cpumode == PERF_RECORD_MISC_GUEST_USER;
+}
+
+static bool add_if_user(struct guest_evidence *ev, const struct perf_sample *sample,
+			const void *space)
+{
+	return in_user_mode(sample) && add_if_in_space(ev, sample, space);
+}
+
 static void mapped__delete(struct mapped *mapped)
 {
+	hashmap__clear(&mapped->leftovers);
 	map__put(mapped->object.map);
 	list_del(&mapped->node);
 	free(mapped);
@@ -140,6 +178,8 @@ static const struct guest_object *map_file(struct guest_process *process,
 			unmap(process, mapped);
 	}
 
+	if (!image->in_use)
+		guest_program__add_symbols(image, space->vm);
 	guest_vm__use_image(space->vm, image);
 	object.map = guest_image__map(image, place->bias);
 	mapped = malloc(sizeof(*mapped));
@@ -154,6 +194,7 @@ static const struct guest_object *map_file(struct guest_process *process,
 		 space->root, space->vm->name, image->name, guest_place__address(place));
 	guest_place__use(place);
 	mapped->object = object;
+	hashmap__init(&mapped->leftovers, addr_hash, addr_equal, NULL);
 	list_add(&mapped->node, &process->mapped);
 	return &mapped->object;
 }
@@ -174,38 +215,54 @@ static void warn_ambiguous(struct guest_process *process, const struct guest_sea
 		   s->second.image->name, guest_place__address(&s->second));
 }
 
+/* Add the current sample, and up to @nr that follow it. */
+static void gather(struct guest_process *process, struct guest_evidence *ev, unsigned int nr,
+		   guest_evidence_fn *add)
+{
+	struct guest_space *space = process->space;
+
+	guest_evidence__add(ev, process->clues, process->nr_clues);
+	guest_evidence__add_queued(ev, machines__session(space->vm->machine.machines), nr, add, space);
+	process->credit -= nr * LOOK_AHEAD_COST;
+}
+
+static enum guest_verdict search(struct guest_process *process, struct guest_search *s,
+				 unsigned int nr, guest_evidence_fn *add)
+{
+	struct guest_evidence ev = {};
+	enum guest_verdict verdict;
+
+	gather(process, &ev, nr, add);
+	if (nr == MANY_SAMPLES && ev.nr_samples < NR_RECENT) {
+		for (size_t i = 0; i < NR_RECENT && i < process->nr_ips; i++)
+			guest_evidence__add(&ev, &process->recent[i], 1);
+	}
+
+	verdict = guest_search__run(s, &ev);
+	guest_evidence__clear(&ev);
+	return verdict;
+}
+
 /* The farther a sample is from this one, the likelier it is of another process. */
 static const struct guest_object *identify(struct guest_process *process, u64 addr)
 {
-	static const unsigned int distances[] = { 0, 16, GUEST_EVIDENCE_SAMPLES };
-	struct guest_vm *vm = process->space->vm;
-	struct guest_evidence ev = {};
 	struct guest_search s = {
-		.vm		= vm,
-		.evidence	= &ev,
+		.vm		= process->space->vm,
 		.addr		= addr,
 		.is_ip		= process->nr_clues && process->clues[0] == addr,
 		.credit		= &process->credit,
 	};
 	enum guest_verdict verdict;
-	size_t i = 0;
 
-	guest_evidence__add(&ev, process->clues, process->nr_clues);
-	while ((verdict = guest_search__run(&s)) > GUEST_VERDICT_NONE &&
-	       verdict < GUEST_VERDICT_SURE && ++i < ARRAY_SIZE(distances)) {
-		if (process->credit <= 0) {
-			verdict = GUEST_VERDICT_NONE;
-			break;
-		}
-		process->credit -= distances[i] * LOOK_AHEAD_COST;
-		guest_evidence__add_queued(&ev, machines__session(vm->machine.machines),
-					   distances[i], add_if_in_space, process->space);
-		if (distances[i] < GUEST_EVIDENCE_SAMPLES)
-			continue;
-		for (size_t n = 0; n < min_t(size_t, process->nr_ips, NR_RECENT); n++)
-			guest_evidence__add(&ev, &process->recent[n], 1);
-	}
-	guest_evidence__clear(&ev);
+	/* One sample is enough to rule files out, but not in. */
+	if (search(process, &s, 0, add_if_user) == GUEST_VERDICT_NONE)
+		return NULL;
+
+	verdict = search(process, &s, FEW_SAMPLES, add_if_user);
+	if (verdict != GUEST_VERDICT_NONE && verdict != GUEST_VERDICT_SURE)
+		verdict = search(process, &s, MANY_SAMPLES, add_if_user);
+	if (verdict == GUEST_VERDICT_WEAK || verdict == GUEST_VERDICT_AMBIGUOUS)
+		verdict = search(process, &s, MANY_SAMPLES, add_if_in_space);
 
 	if (verdict == GUEST_VERDICT_AMBIGUOUS)
 		warn_ambiguous(process, &s);
@@ -217,8 +274,11 @@ static bool try_is_due(struct guest_process *process, u64 addr)
 {
 	long page = addr / GUEST_PROGRAM_PAGE, count = 0;
 
+	if (process->suspect)
+		return false;
+
 	if (!hashmap__find(&process->asked, page, &count) &&
-	    hashmap__size(&process->asked) == MAX_PAGES)
+	    hashmap__size(&process->asked) == MAX_ENTRIES)
 		hashmap__clear(&process->asked);
 
 	return !hashmap__set(&process->asked, page, ++count, NULL, NULL) && is_power_of_2(count);
@@ -238,14 +298,29 @@ const struct guest_object *guest_process__find_object(struct guest_process *proc
 	return try_is_due(process, addr) ? identify(process, addr) : NULL;
 }
 
-static size_t page_hash(long key, void *ctx __maybe_unused)
+static bool is_refuted(struct guest_process *process, struct mapped *mapped)
 {
-	return key;
-}
+	const struct guest_object *object = &mapped->object;
+	struct guest_evidence ev = {};
+	bool doubt = false, refuted;
 
-static bool page_equal(long a, long b, void *ctx __maybe_unused)
-{
-	return a == b;
+	for (size_t i = 0; i < process->nr_clues; i++) {
+		u64 addr = process->clues[i] - object->bias;
+
+		if (guest_program__score(object->image, addr, /*is_ip=*/i == 0) >= 0)
+			continue;
+		if (i == 0)
+			return true;
+		if (hashmap__size(&mapped->leftovers) < MAX_ENTRIES)
+			doubt |= !hashmap__add(&mapped->leftovers, addr, 0);
+	}
+	if (!doubt)
+		return false;
+
+	gather(process, &ev, FEW_SAMPLES, add_if_user);
+	refuted = guest_program__refuted(object, &ev);
+	guest_evidence__clear(&ev);
+	return refuted;
 }
 
 static struct guest_process *guest_process__new(struct guest_space *space)
@@ -256,7 +331,7 @@ static struct guest_process *guest_process__new(struct guest_space *space)
 		process->space = space;
 		process->credit = FIRST_CREDIT;
 		INIT_LIST_HEAD(&process->mapped);
-		hashmap__init(&process->asked, page_hash, page_equal, NULL);
+		hashmap__init(&process->asked, addr_hash, addr_equal, NULL);
 	}
 	return process;
 }
@@ -275,19 +350,40 @@ void guest_space__update_process(struct guest_space *space, const struct perf_sa
 		return;
 
 	process->nr_clues = user_clues(space->vm, sample, process->clues);
+	process->suspect = false;
 	if (!process->nr_clues)
 		return;
 
 	list_for_each_entry_safe(mapped, next, &process->mapped, node) {
-		if (guest_program__refuted(&mapped->object, process->clues, process->nr_clues)) {
-			unmap(process, mapped);
-			process->nr_ips = 0;
-		}
+		if (!is_refuted(process, mapped))
+			continue;
+
+		unmap(process, mapped);
+		process->suspect = !in_user_mode(sample);
 	}
 
 	process->credit = min_t(s64, process->credit + SAMPLE_CREDIT, FIRST_CREDIT);
-	process->recent[process->nr_ips++ % NR_RECENT] = process->clues[0];
+	if (in_user_mode(sample))
+		process->recent[process->nr_ips++ % NR_RECENT] = process->clues[0];
 	guest_process__find_object(process, process->clues[0]);
+}
+
+/* A round may have only a few events, which would leave none to look ahead at. */
+void guest_processes__hold_back(struct ordered_events *oe)
+{
+	struct ordered_event *pos;
+	unsigned int nr = 0;
+
+	if (!guest_programs__given())
+		return;
+
+	list_for_each_entry_reverse(pos, &oe->events, list) {
+		if (++nr == HELD_EVENTS) {
+			oe->next_flush = min(oe->next_flush, pos->timestamp);
+			return;
+		}
+	}
+	oe->next_flush = 0;
 }
 
 void guest_process__delete(struct guest_process *process)

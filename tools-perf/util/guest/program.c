@@ -14,10 +14,10 @@
 #include <string.h>
 #include <linux/kernel.h>
 #include <linux/log2.h>
+#include "../build-id.h"
 #include "../debug.h"
-#include "../dso.h"
 #include "../path.h"
-#include "../util.h"
+#include "../symbol.h"
 #include "evidence.h"
 #include "files.h"
 #include "image.h"
@@ -40,7 +40,10 @@
 
 /* The lead over other places, and over chance, that decides or that ends the search. */
 #define LEAD_LIKELY		4
-#define LEAD_SURE		12
+#define LEAD_SURE		20
+
+/* Data amid code can hide where an instruction begins: forgive one sample in so many. */
+#define HITS_PER_MISS		64
 
 /* 256 MiB of code. */
 #define MAX_PLACES		(1U << 16)
@@ -64,38 +67,50 @@ u64 guest_place__address(const struct guest_place *place)
 }
 
 /* An IP must be in the file's code if it is anywhere in the file. */
-static void weigh(struct guest_fit *fit, u64 addr, bool is_ip)
+int guest_program__score(const struct guest_image *image, u64 addr, bool is_ip)
 {
-	const struct guest_image *image = fit->image;
-	int score;
 	u64 start;
 
-	addr -= fit->bias;
 	if (addr < link_address(image) || addr >= link_end(image))
-		return;
-
+		return 0;
 	if (!guest_image__code(image, addr - !is_ip))
-		score = is_ip ? SCORE_BAD_IP : 0;
-	else if (guest_image__follows_call(image, addr) ||
-		 (guest_image__symbol(image, addr, &start) && start == addr))
-		score = SCORE_TARGET;
-	else if (guest_image__starts_insn(image, addr, image->is_64bit))
-		score = is_ip ? SCORE_IP : SCORE_ODD_WORD;
-	else
-		score = is_ip ? SCORE_BAD_IP : SCORE_BAD_WORD;
+		return is_ip ? SCORE_BAD_IP : 0;
 
-	fit->score += score;
-	fit->hits += score > 0;
-	fit->misses += score == SCORE_BAD_IP;
+	if (guest_image__follows_call(image, addr) ||
+	    (guest_image__symbol(image, addr, &start) && start == addr))
+		return SCORE_TARGET;
+	if (guest_image__starts_insn(image, addr, image->is_64bit))
+		return is_ip ? SCORE_IP : SCORE_ODD_WORD;
+	return is_ip ? SCORE_BAD_IP : SCORE_BAD_WORD;
 }
 
-bool guest_program__refuted(const struct guest_object *object, const u64 *addrs, size_t nr)
+/* Add to the score each clue but @known.  Returns true if the file can be there. */
+static bool weigh(struct guest_fit *fit, const struct guest_evidence *ev, u64 known)
 {
-	struct guest_fit fit = { .image = object->image, .bias = object->bias };
+	for (size_t i = 0; i < ev->nr && fit->score > SCORE_HOPELESS; i++) {
+		const struct guest_clue *clue = &ev->clues[i];
+		int score = guest_program__score(fit->image, clue->addr - fit->bias, clue->leaf);
 
-	for (size_t i = 0; i < nr; i++)
-		weigh(&fit, addrs[i], /*is_ip=*/i == 0);
-	return fit.misses || fit.score < SCORE_BAD_WORD;
+		if (clue->addr != known)
+			fit->score += score;
+		if (clue->leaf && score > 0)
+			fit->hits += clue->count;
+		else if (clue->leaf && score < 0)
+			fit->misses += clue->count;
+	}
+	return fit->score > 0 && fit->misses <= fit->hits / HITS_PER_MISS;
+}
+
+bool guest_program__refuted(const struct guest_object *object, const struct guest_evidence *ev)
+{
+	/* One bad word is no proof. */
+	struct guest_fit fit = {
+		.image	= object->image,
+		.bias	= object->bias,
+		.score	= 1 - SCORE_BAD_WORD,
+	};
+
+	return !weigh(&fit, ev, /*known=*/0);
 }
 
 /* Two copies of a file, of which one may be stripped, are not rivals. */
@@ -117,12 +132,13 @@ static void rank(struct guest_search *s, struct guest_place place)
 	if (is_same_code(&s->best, &place, s->addr)) {
 		guest_place__use(&place);
 		s->best.odds = max(s->best.odds, place.odds);
+		s->best.rank = max(s->best.rank, place.rank);
 		if (place.image->symtab.nr > s->best.image->symtab.nr)
 			s->best.image = place.image;
-	} else if (!s->best.image || place.odds > s->best.odds) {
+	} else if (!s->best.image || place.rank > s->best.rank) {
 		s->second = s->best;
 		s->best = place;
-	} else if (!s->second.image || place.odds > s->second.odds) {
+	} else if (!s->second.image || place.rank > s->second.rank) {
 		s->second = place;
 	}
 }
@@ -130,7 +146,6 @@ static void rank(struct guest_search *s, struct guest_place place)
 static void try_place(struct guest_search *s, struct guest_place place, int doubt)
 {
 	struct guest_fit fit = { .image = place.image, .bias = place.bias };
-	const struct guest_evidence *ev = s->evidence;
 	const struct guest_image *image = place.image;
 	u64 addr = s->addr - place.bias, clue = s->addr + !s->is_ip;
 
@@ -141,19 +156,14 @@ static void try_place(struct guest_search *s, struct guest_place place, int doub
 	    (!s->is_ip && !guest_image__follows_call(image, addr + 1)))
 		return;
 
-	weigh(&fit, clue, s->is_ip);
-	if (fit.misses)
+	fit.score = guest_program__score(image, clue - place.bias, s->is_ip);
+	if (fit.score < 0 || !weigh(&fit, s->evidence, clue))
 		return;
 
-	for (size_t i = 0; i < ev->nr && fit.score > SCORE_HOPELESS; i++) {
-		if (ev->clues[i].addr != clue)
-			weigh(&fit, ev->clues[i].addr, ev->clues[i].leaf);
-	}
-
-	if (guest_fit__good(&fit)) {
-		place.odds = fit.score - doubt;
-		rank(s, place);
-	}
+	/* Once a place is not far from likely, it competes by the samples alone. */
+	place.odds = fit.score - doubt;
+	place.rank = place.odds > -LEAD_LIKELY ? fit.score : place.odds;
+	rank(s, place);
 }
 
 static void try_exe(struct guest_search *s, struct guest_file *file)
@@ -225,11 +235,12 @@ static void try_maps(struct guest_search *s, struct guest_file *file)
 	}
 }
 
-enum guest_verdict guest_search__run(struct guest_search *s)
+enum guest_verdict guest_search__run(struct guest_search *s, const struct guest_evidence *ev)
 {
 	struct guest_file *file;
 	int lead;
 
+	s->evidence = ev;
 	s->best.image = NULL;
 	s->second.image = NULL;
 
@@ -247,7 +258,7 @@ enum guest_verdict guest_search__run(struct guest_search *s)
 	if (s->best.odds <= 0)
 		return GUEST_VERDICT_WEAK;
 
-	lead = s->second.image ? s->best.odds - s->second.odds : INT_MAX;
+	lead = s->second.image ? s->best.rank - s->second.rank : INT_MAX;
 	if (lead < LEAD_LIKELY)
 		return GUEST_VERDICT_AMBIGUOUS;
 	return min(lead, s->best.odds) < LEAD_SURE ? GUEST_VERDICT_LIKELY : GUEST_VERDICT_SURE;
@@ -260,29 +271,27 @@ void guest_place__use(const struct guest_place *place)
 		place->mapping->used = true;
 }
 
-struct guest_image *guest_program__new(const char *path, const char **why)
+/* Distributions strip their programs, and have the symbols in another package. */
+void guest_program__add_symbols(struct guest_image *image, struct guest_vm *vm)
 {
-	struct guest_image *image = guest_image__new(path, why);
-	char *name;
+	char hex[SBUILD_ID_SIZE], path[PATH_MAX];
+	struct guest_image *debug = NULL;
+	struct guest_source *symfs;
+	struct build_id bid = {};
+	const char *why;
 
-	if (!image)
-		return NULL;
+	if (image->has_debug_info || filename__read_build_id(image->path, &bid) <= 0)
+		return;
+	build_id__snprintf(&bid, hex, sizeof(hex));
 
-	if (image->is_linux || image->is_module) {
-		*why = "it is no program or library; give a kernel to --guestvmlinux";
-	} else if (!image->has_code) {
-		*why = "it has only debug information; give the file that the guest runs";
-	} else if (asprintf(&name, "[guest.%.100s]", perf_basename(path)) < 0) {
-		*why = "out of memory";
-	} else {
-		dso__set_short_name(image->dso, guest__printable(name), true);
-		dso__set_kernel(image->dso, DSO_SPACE__USER);
-		dso__set_binary_type(image->dso, DSO_BINARY_TYPE__SYSTEM_PATH_DSO);
-		dso__set_text_offset(image->dso, image->text_offset);
-		return image;
+	guest_sources__for_each(vm->sources, GUEST_FILE_SYMFS, symfs) {
+		scnprintf(path, sizeof(path), "%s/usr/lib/debug/.build-id/%.2s/%s.debug",
+			  symfs->path, hex, hex + 2);
+		debug = debug ?: guest_image__new(path, &why);
 	}
-	guest_image__delete(image);
-	return NULL;
+	if (debug)
+		guest_image__copy_symbols(image, &debug->symtab, /*delta=*/0);
+	guest_image__delete(debug);
 }
 
 bool guest_programs__given(void)

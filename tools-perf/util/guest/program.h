@@ -21,6 +21,8 @@ struct guest_place {
 	u64			bias;
 	/* About log2 of the odds that it is there. */
 	int			odds;
+	/* The higher, the better than other places. */
+	int			rank;
 	/* The option that suggested it. */
 	struct guest_file	*file;
 	struct guest_mapping	*mapping;
@@ -29,7 +31,6 @@ struct guest_place {
 /**
  * struct guest_search - the search for the file that has the code at an address
  * @vm:       the VM, for the options that apply to it
- * @evidence: the clues of some samples of the process
  * @addr:     the address
  * @is_ip:    @addr is an IP; otherwise, the last byte of a call
  * @credit:   is charged for each place tried.  Without any, files whose address
@@ -39,11 +40,13 @@ struct guest_place {
  */
 struct guest_search {
 	struct guest_vm			*vm;
-	const struct guest_evidence	*evidence;
 	u64				addr;
 	bool				is_ip;
 	s64				*credit;
 	struct guest_place		best, second;
+
+	/* Private. */
+	const struct guest_evidence	*evidence;
 };
 
 enum guest_verdict {
@@ -54,7 +57,8 @@ enum guest_verdict {
 	GUEST_VERDICT_SURE,
 };
 
-enum guest_verdict guest_search__run(struct guest_search *search);
+/* Fill in the best places, by the clues of some samples of the process. */
+enum guest_verdict guest_search__run(struct guest_search *search, const struct guest_evidence *ev);
 
 /* Where the first byte of the file is, as in --guest-exe=FILE@ADDR. */
 u64 guest_place__address(const struct guest_place *place);
@@ -62,8 +66,11 @@ u64 guest_place__address(const struct guest_place *place);
 /* Note that the option behind @place has been of use. */
 void guest_place__use(const struct guest_place *place);
 
-/* Do the clues of one sample, IP first, show that @object is no longer there? */
-bool guest_program__refuted(const struct guest_object *object, const u64 *addrs, size_t nr);
+/* Positive if a clue at the link address @addr speaks for @image, negative if against. */
+int guest_program__score(const struct guest_image *image, u64 addr, bool is_ip);
+
+/* Does the evidence show that @object is no longer there? */
+bool guest_program__refuted(const struct guest_object *object, const struct guest_evidence *ev);
 
 /* Neither in the first page nor beyond the largest user address space. */
 static inline bool guest_program__may_be_code(u64 addr)
@@ -71,8 +78,8 @@ static inline bool guest_program__may_be_code(u64 addr)
 	return addr >= GUEST_PROGRAM_PAGE && addr < 1ULL << 56;
 }
 
-/* Like guest_image__new(), for a file that runs in user mode. */
-struct guest_image *guest_program__new(const char *path, const char **why);
+/* Add those of its debug file, if @vm has one.  @image must not be in use yet. */
+void guest_program__add_symbols(struct guest_image *image, struct guest_vm *vm);
 
 bool guest_programs__given(void);
 
