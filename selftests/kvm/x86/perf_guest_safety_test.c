@@ -70,7 +70,7 @@ static void test_frame_unaligned(const void *arg)
 	/* Only a 64-bit kernel has interrupt frames, and only at an offset of 1. */
 	for (int offset = t->word == sizeof(u64) && !t->mode.user ? 2 : 1; offset < 4; offset++) {
 		memcpy(tiny_hva(t, sp + offset - 1 + PT_REGS_IP),
-		       (u64 []) { CALLER, 0x10, X86_EFLAGS_FIXED, sp, 0x18 }, TINY_IRET_SIZE);
+		       (u64[]) { CALLER, 0x10, X86_EFLAGS_FIXED, sp, 0x18 }, TINY_IRET_SIZE);
 		tiny_start_at_leaf(t, sp, sp + offset);
 		tiny_sample(t);
 		tiny_assert_chain(t, BAD_FRAME);
@@ -550,7 +550,7 @@ static void test_nested(const void *arg)
 
 /* The most that one sample may do. */
 #define MAX_TRANSLATIONS	32
-#define MAX_LOOKUPS		48
+#define MAX_LOOKUPS		24
 #define MAX_SCAN		SZ_16K
 #define MAX_FRAMES		2048
 
@@ -577,7 +577,7 @@ static void test_max_translations(const void *arg)
 	assert_cut(t, MAX_TRANSLATIONS);
 }
 
-/* Each frame takes a page of its own, and three tables. */
+/* Each frame takes a page of its own, and three tables, that no sample has read yet. */
 static void test_max_lookups(const void *arg)
 {
 	struct tiny_vm *t = CREATE(.levels = 4);

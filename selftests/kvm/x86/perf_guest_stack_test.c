@@ -57,10 +57,11 @@ static void test_align(const void *arg)
 	struct tiny_vm *t = CREATE(TINY_STACK_SIZE - 8, .levels = 4);
 
 	for (u32 align = 64; align <= SZ_64K; align *= 4) {
+		gva_t end = min(align_up(t->regs.rsp, align), t->top);
+
 		t->attr.guest_stack_align = align;
 		tiny_sample(t);
-		tiny_assert_stack(t, OK, { t->regs.rsp,
-					   min(align_up(t->regs.rsp, align), t->top) });
+		tiny_assert_stack(t, OK, { t->regs.rsp, end });
 	}
 }
 
@@ -103,9 +104,10 @@ static void test_end_of_ram(const void *arg)
 
 static void test_flags(const void *arg)
 {
+	const u32 both = PERF_GUEST_NO_KERNEL_STACK | PERF_GUEST_USER_STACK;
 	struct tiny_vm *t = create(*(const struct tiny_mode *)arg, 256);
 
-	for (u32 flags = 0; flags <= (PERF_GUEST_NO_KERNEL_STACK | PERF_GUEST_USER_STACK); flags++) {
+	for (u32 flags = 0; flags <= both; flags++) {
 		t->attr.guest_flags = flags;
 		tiny_sample(t);
 		if (t->mode.user ? flags & PERF_GUEST_USER_STACK :

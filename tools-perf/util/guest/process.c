@@ -18,7 +18,6 @@
 #include "../hashmap.h"
 #include "../map.h"
 #include "../maps.h"
-#include "../ordered-events.h"
 #include "../thread.h"
 #include "evidence.h"
 #include "image.h"
@@ -30,7 +29,6 @@
 #include "vm.h"
 
 #define NR_RECENT	64
-#define HELD_EVENTS	4096
 #define FEW_SAMPLES	16
 #define MANY_SAMPLES	GUEST_EVIDENCE_SAMPLES
 /* Of each hash table. */
@@ -366,24 +364,6 @@ void guest_space__update_process(struct guest_space *space, const struct perf_sa
 	if (in_user_mode(sample))
 		process->recent[process->nr_ips++ % NR_RECENT] = process->clues[0];
 	guest_process__find_object(process, process->clues[0]);
-}
-
-/* A round may have only a few events, which would leave none to look ahead at. */
-void guest_processes__hold_back(struct ordered_events *oe)
-{
-	struct ordered_event *pos;
-	unsigned int nr = 0;
-
-	if (!guest_programs__given())
-		return;
-
-	list_for_each_entry_reverse(pos, &oe->events, list) {
-		if (++nr == HELD_EVENTS) {
-			oe->next_flush = min(oe->next_flush, pos->timestamp);
-			return;
-		}
-	}
-	oe->next_flush = 0;
 }
 
 void guest_process__delete(struct guest_process *process)

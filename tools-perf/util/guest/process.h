@@ -7,7 +7,6 @@
 struct guest_object;
 struct guest_process;
 struct guest_space;
-struct ordered_events;
 struct perf_sample;
 
 /* Make the process in @space the current one of its VM, as of @sample. */
@@ -15,9 +14,6 @@ void guest_space__update_process(struct guest_space *space, const struct perf_sa
 
 /* The file that has code at @addr, or NULL.  It is added to the maps of the space. */
 const struct guest_object *guest_process__find_object(struct guest_process *process, u64 addr);
-
-/* Call this before flushing a round of @oe. */
-void guest_processes__hold_back(struct ordered_events *oe);
 
 void guest_process__delete(struct guest_process *process);
 

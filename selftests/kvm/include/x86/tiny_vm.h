@@ -98,7 +98,7 @@ static inline void *tiny_hva(struct tiny_vm *t, gva_t gva)
 }
 
 #define __TINY_ARRAY(type, ...) \
-	(const type []) { __VA_ARGS__ }, sizeof((const type []) { __VA_ARGS__ }) / sizeof(type)
+	(const type[]) { __VA_ARGS__ }, sizeof((const type[]) { __VA_ARGS__ }) / sizeof(type)
 
 /* Store words of the guest's size, e.g. a frame: the caller's FP, then its IP. */
 void __tiny_poke(struct tiny_vm *t, gva_t gva, const u64 *words, int nr);

@@ -11,25 +11,25 @@
 #define LEAF		(TINY_DEPTH * FUNCTION + RETURN)
 
 asm(".macro tiny_code bits, fp, sp\n"
-    "	.code\\bits\n"
-    "tiny_code\\bits:\n"
-    "	.fill 11, 1, 0x90\n"
-    "	.rept " __stringify(TINY_DEPTH) "\n"
-    "	.byte 0xe8\n"				/* call the next function */
-    "	.long " __stringify(FUNCTION - RETURN) "\n"
-    "	.fill " __stringify(FUNCTION - RETURN) ", 1, 0xcc\n"
-    "1:	push \\fp\n"
-    "	mov \\sp, \\fp\n"
-    "	sub $0x40, \\sp\n"
-    "	.org 1b + 11, 0x90\n"
-    "	.endr\n"
-    "	.fill 5, 1, 0x90\n"
-    "	jmp .\n"
-    ".endm\n"
-    ".pushsection .rodata\n"
-    "tiny_code 32, %ebp, %esp\n"
-    "tiny_code 64, %rbp, %rsp\n"
-    ".popsection\n");
+	"	.code\\bits\n"
+	"tiny_code\\bits:\n"
+	"	.fill 11, 1, 0x90\n"
+	"	.rept " __stringify(TINY_DEPTH) "\n"
+	"	.byte 0xe8\n"				/* call the next function */
+	"	.long " __stringify(FUNCTION - RETURN) "\n"
+	"	.fill " __stringify(FUNCTION - RETURN) ", 1, 0xcc\n"
+	"1:	push \\fp\n"
+	"	mov \\sp, \\fp\n"
+	"	sub $0x40, \\sp\n"
+	"	.org 1b + 11, 0x90\n"
+	"	.endr\n"
+	"	.fill 5, 1, 0x90\n"
+	"	jmp .\n"
+	".endm\n"
+	".pushsection .rodata\n"
+	"tiny_code 32, %ebp, %esp\n"
+	"tiny_code 64, %rbp, %rsp\n"
+	".popsection\n");
 
 extern const u8 tiny_code32[], tiny_code64[];
 
