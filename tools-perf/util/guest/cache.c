@@ -22,13 +22,20 @@
 #include "../event.h"
 #include "../header.h"
 #include "../path.h"
+#include "../sample.h"
 #include "../session.h"
+#include "../strlist.h"
 #include "../tool.h"
 #include "../util.h"
 #include "pool.h"
+#include "program.h"
+#include "space.h"
+#include "unwind.h"
 #include "vm.h"
 
 #define CACHE_DIR "[guest]"
+/* Hidden from the search for a kernel. */
+#define PROGRAMS_DIR ".programs"
 
 static void relative_dir(const struct guest_vm *vm, char *path, size_t size)
 {
@@ -48,32 +55,134 @@ void guest_vm__cache_dir(const struct guest_vm *vm, char *path, size_t size)
 }
 
 /* The VMs that use a file share one copy of it, by hard links. */
+static int save_file(const char *from, char **cached, char *path)
+{
+	char *slash = strrchr(path, '/');
+	int err;
+
+	*slash = '\0';
+	err = mkdir_p(path, 0700);
+	*slash = '/';
+
+	if (!err && *cached && !link(*cached, path))
+		return 0;
+	if (!err && !is_regular_file(from)) {
+		errno = ESPIPE;
+		err = -1;
+	}
+	if (err || copyfile_mode(from, path, 0600)) {
+		pr_err("Cannot copy %s to %s: %m\n", from, path);
+		return -1;
+	}
+
+	free(*cached);
+	*cached = strdup(path);
+	return 0;
+}
+
 static int save_source(const char *vm_dir, unsigned int index, struct guest_source *source)
 {
 	const char *name = perf_basename(source->path);
-	char dir[PATH_MAX], path[PATH_MAX];
-
-	scnprintf(dir, sizeof(dir), "%s/%u", vm_dir, index);
-	if (mkdir_p(dir, 0700))
-		return -1;
+	char path[PATH_MAX];
 
 	/* In a directory, text files are told apart by their names. */
 	if (source->tab)
 		name = source->kind == GUEST_FILE_KALLSYMS ? "kallsyms" : "modules";
-	path__join(path, sizeof(path), dir, name);
+	scnprintf(path, sizeof(path), "%s/%u/%s", vm_dir, index, name);
+	return save_file(source->path, &source->cached, path);
+}
 
-	if (source->cached && !link(source->cached, path))
+static int save_exe(const struct guest_vm *vm, const char *dir, unsigned int index,
+		    const struct guest_file *file)
+{
+	struct guest_source *source;
+	char path[PATH_MAX], at[32] = "";
+
+	source = guest_pool__load(vm->vms->pool, GUEST_FILE_EXE, file->path, /*silent=*/true);
+	if (!source)
 		return 0;
-	if (!is_regular_file(source->path)) {
-		errno = ESPIPE;
-		return -1;
-	}
-	if (copyfile_mode(source->path, path, 0600))
-		return -1;
 
-	free(source->cached);
-	source->cached = strdup(path);
+	if (file->has_address)
+		scnprintf(at, sizeof(at), "@%#" PRIx64, file->address);
+	scnprintf(path, sizeof(path), "%s/exe.%u%s/%s", dir, index, at, perf_basename(file->path));
+	return save_file(source->path, &source->cached, path);
+}
+
+static int save_maps(const struct guest_vm *vm, const char *dir, unsigned int index,
+		     const struct guest_file *file)
+{
+	const struct guest_mapping *mapping;
+	char path[PATH_MAX], *cached = NULL;
+	int err;
+
+	guest_mappings__for_each(&file->mappings, mapping) {
+		struct guest_source *source;
+
+		source = mapping->used ? guest_program__find(vm, mapping->path) : NULL;
+		scnprintf(path, sizeof(path), "%s/root%s", dir, mapping->path);
+		if (source && access(path, F_OK) && save_file(source->path, &source->cached, path))
+			return -1;
+	}
+
+	scnprintf(path, sizeof(path), "%s/maps.%u/maps", dir, index);
+	err = save_file(file->path, &cached, path);
+	free(cached);
+	return err;
+}
+
+/* What is kept is the options that were of use, for each process to choose from again. */
+static int save_programs(const struct guest_vm *vm, const char *vm_dir)
+{
+	const struct guest_file *file;
+	unsigned int index = 0;
+	char dir[PATH_MAX];
+
+	path__join(dir, sizeof(dir), vm_dir, PROGRAMS_DIR);
+	guest_files__for_each(file) {
+		if (file->kind < GUEST_FILE_EXE || !file->used ||
+		    (file->vm && !guest_vm__matches(vm, file->vm)))
+			continue;
+		if (!index++ && rm_rf(dir))
+			return -1;
+		if (file->kind == GUEST_FILE_EXE ? save_exe(vm, dir, index, file) :
+						   save_maps(vm, dir, index, file))
+			return -1;
+	}
 	return 0;
+}
+
+void guest_cache__load_programs(struct guest_pool *pool, struct guest_sources *sources,
+				const struct guest_vm *vm)
+{
+	char vm_dir[PATH_MAX], dir[PATH_MAX], path[PATH_MAX], arg[PATH_MAX];
+	struct strlist *options, *names;
+	struct str_node *option, *name;
+
+	guest_vm__cache_dir(vm, vm_dir, sizeof(vm_dir));
+	path__join(dir, sizeof(dir), vm_dir, PROGRAMS_DIR);
+	options = lsdir(dir, lsdir_no_dot_filter);
+	if (!options)
+		return;
+
+	strlist__for_each_entry(option, options) {
+		path__join(path, sizeof(path), dir, option->s);
+		if (!strcmp(option->s, "root")) {
+			guest_sources__add(sources, guest_pool__load(pool, GUEST_FILE_SYMFS, path,
+								     /*silent=*/true));
+			continue;
+		}
+
+		names = lsdir(path, lsdir_no_dot_filter);
+		name = names ? strlist__first(names) : NULL;
+		if (name) {
+			scnprintf(arg, sizeof(arg), "%s:%s/%s%s", vm->name, path, name->s,
+				  strchr(option->s, '@') ?: "");
+			guest_files__add_cached(strstarts(option->s, "exe") ? GUEST_FILE_EXE :
+						GUEST_FILE_MAPS, arg);
+		}
+		strlist__delete(names);
+	}
+	strlist__delete(options);
 }
 
 static int save_vm(const struct guest_vm *vm)
@@ -87,12 +196,12 @@ static int save_vm(const struct guest_vm *vm)
 		guest_sources__for_each(vm->used, kind, source) {
 			if (!index && rm_rf(dir))
 				return -1;
-			if (save_source(dir, index++, source)) {
-				pr_err("Cannot copy %s to %s: %m\n", source->path, dir);
+			if (save_source(dir, index++, source))
 				return -1;
-			}
 		}
 	}
+	if (guest_files__given() && save_programs(vm, dir))
+		return -1;
 
 	if (!access(dir, F_OK)) {
 		relative_dir(vm, dir, NAME_MAX);
@@ -101,48 +210,48 @@ static int save_vm(const struct guest_vm *vm)
 	return 0;
 }
 
-struct cache_tool {
-	struct perf_tool	tool;
-	struct guest_vms	*vms;
-};
-
-static int process_sample(const struct perf_tool *tool, union perf_event *event __maybe_unused,
-			  struct perf_sample *sample, struct machine *machine __maybe_unused)
+/* A file is only looked for once a frame is in it. */
+static int process_sample(const struct perf_tool *tool __maybe_unused,
+			  union perf_event *event __maybe_unused, struct perf_sample *sample,
+			  struct machine *machine __maybe_unused)
 {
-	guest_vm__for_sample(container_of(tool, struct cache_tool, tool)->vms, sample);
-	return 0;
+	struct guest_vm *vm = sample->guest.space ? sample->guest.space->vm : NULL;
+	const struct guest_frame *frames;
+	int nr = vm ? guest_unwind(vm, sample, GUEST_MAX_FRAMES, &frames) : 0;
+
+	for (int i = 0; i < nr; i++)
+		guest_vm__find_object(vm, frames[i].user, frames[i].ip - !frames[i].exact);
+	return min(nr, 0);
 }
 
 int guest_cache__add(const char *perf_data, bool force)
 {
 	struct perf_data data = { .path = perf_data, .mode = PERF_DATA_MODE_READ, .force = force };
 	struct perf_session *session;
-	struct cache_tool cache;
+	struct perf_tool tool;
 	struct guest_vm *vm;
 	int err;
 
-	perf_tool__init(&cache.tool, /*ordered_events=*/true);
-	cache.tool.ordering_requires_timestamps = true;
-	cache.tool.sample = process_sample;
-	cache.tool.comm = perf_event__process_comm;
-	cache.tool.fork = perf_event__process_fork;
-	cache.tool.attr = perf_event__process_attr;
-	cache.tool.feature = perf_event__process_feature;
+	perf_tool__init(&tool, /*ordered_events=*/true);
+	tool.ordering_requires_timestamps = true;
+	tool.sample = process_sample;
+	tool.comm = perf_event__process_comm;
+	tool.fork = perf_event__process_fork;
+	tool.attr = perf_event__process_attr;
+	tool.feature = perf_event__process_feature;
 
-	session = perf_session__new(&data, &cache.tool);
+	session = perf_session__new(&data, &tool);
 	if (IS_ERR(session))
 		return PTR_ERR(session);
 
-	cache.vms = guest_vms__new(&session->machines);
-	err = cache.vms ? zstd_init(&session->zstd_data, 0) : -ENOMEM;
+	err = perf_session__show_guests(session) ?: zstd_init(&session->zstd_data, 0);
 	if (!err)
 		err = perf_session__process_events(session);
 	if (!err) {
-		guest_vms__for_each(cache.vms, vm)
+		guest_vms__for_each(session->machines.guest_spaces->vms, vm)
 			err = save_vm(vm) ?: err;
 	}
 
-	guest_vms__delete(cache.vms);
 	perf_session__delete(session);
 	return err;
 }

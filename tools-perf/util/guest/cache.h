@@ -5,10 +5,16 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+struct guest_pool;
+struct guest_sources;
 struct guest_vm;
 
 /* The directory of the build-id cache that has the VM's files. */
 void guest_vm__cache_dir(const struct guest_vm *vm, char *path, size_t size);
+
+/* Act as if the VM's programs in the cache had been named by options. */
+void guest_cache__load_programs(struct guest_pool *pool, struct guest_sources *sources,
+				const struct guest_vm *vm);
 
 /*
  * Copy the files that match the VMs of a recording to the cache, and print the

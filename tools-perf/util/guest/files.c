@@ -179,6 +179,15 @@ out:
 	return err;
 }
 
+int guest_files__add_cached(enum guest_file_kind kind, const char *arg)
+{
+	bool was_given = given;
+	int err = guest_files__add(kind, arg);
+
+	given = was_given;
+	return err;
+}
+
 int guest_files__parse_option(const struct option *opt, const char *arg, int unset __maybe_unused)
 {
 	return guest_files__add(opt->defval, arg);

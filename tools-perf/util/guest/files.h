@@ -45,6 +45,8 @@ extern struct list_head guest_files;
 
 /* A file that is of no use gets a warning and is left out; that is no error. */
 int guest_files__add(enum guest_file_kind kind, const char *arg);
+/* The same for a file from the cache, which does not count as given. */
+int guest_files__add_cached(enum guest_file_kind kind, const char *arg);
 int guest_files__parse_option(const struct option *opt, const char *arg, int unset);
 void guest_files__clear(void);
 void guest_files__warn(enum guest_file_kind kind, const char *path, const char *why);

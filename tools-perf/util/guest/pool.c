@@ -385,6 +385,7 @@ struct guest_sources *guest_pool__sources(struct guest_pool *pool, const struct 
 		add_root(pool, sources, path);
 	}
 	if (!guest_files__given()) {
+		guest_cache__load_programs(pool, sources, vm);
 		guest_vm__cache_dir(vm, path, sizeof(path));
 		add_directory(pool, sources, path, ~0U, MAX_DEPTH);
 		guest_sources__add(sources, guest_pool__load(pool, GUEST_FILE_SYMFS, path, true));

@@ -197,7 +197,7 @@ static void try_exe(struct guest_search *s, struct guest_file *file)
 }
 
 /* The guest's file at @name: in a copy of its tree, or else right in a directory. */
-static struct guest_image *find_in_symfs(struct guest_vm *vm, const char *name)
+struct guest_source *guest_program__find(const struct guest_vm *vm, const char *name)
 {
 	struct guest_source *symfs, *source;
 	char path[PATH_MAX];
@@ -209,7 +209,7 @@ static struct guest_image *find_in_symfs(struct guest_vm *vm, const char *name)
 			source = guest_pool__load(vm->vms->pool, GUEST_FILE_EXE, path,
 						  /*silent=*/true);
 			if (source)
-				return source->image;
+				return source;
 		}
 	}
 	return NULL;
@@ -221,11 +221,13 @@ static void try_maps(struct guest_search *s, struct guest_file *file)
 
 	guest_mappings__for_each(&file->mappings, mapping) {
 		struct guest_place place = { .file = file, .mapping = mapping };
+		struct guest_source *source;
 
 		if (s->addr < mapping->start || s->addr >= mapping->end)
 			continue;
 
-		place.image = find_in_symfs(s->vm, mapping->path);
+		source = guest_program__find(s->vm, mapping->path);
+		place.image = source ? source->image : NULL;
 		mapping->needed |= s->is_ip || !place.image;
 		mapping->found |= !!place.image;
 		if (place.image) {

@@ -11,6 +11,7 @@ struct guest_file;
 struct guest_image;
 struct guest_mapping;
 struct guest_object;
+struct guest_source;
 struct guest_vm;
 
 #define GUEST_PROGRAM_PAGE	4096ULL
@@ -80,6 +81,9 @@ static inline bool guest_program__may_be_code(u64 addr)
 
 /* Add those of its debug file, if @vm has one.  @image must not be in use yet. */
 void guest_program__add_symbols(struct guest_image *image, struct guest_vm *vm);
+
+/* The copy under --guest-symfs of what the guest calls @name, or NULL. */
+struct guest_source *guest_program__find(const struct guest_vm *vm, const char *name);
 
 bool guest_programs__given(void);
 
