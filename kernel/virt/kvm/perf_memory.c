@@ -126,6 +126,10 @@ static struct page *kvm_perf_lookup(struct kvm_perf_reader *r, gfn_t gfn)
 	/* Not the last reference: the mapping's stays until kvm_perf_read_end(). */
 	put_page(page);
 
+	/* DAX maps a page again even after a machine check has removed it. */
+	if (is_zone_device_page(page) || PageHWPoison(page))
+		return NULL;
+
 	return page;
 }
 

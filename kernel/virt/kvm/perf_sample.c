@@ -200,7 +200,7 @@ bool kvm_perf_sample(struct perf_guest_sample *gs)
 	gs->info = (struct perf_guest_info) { .mode = state ? state->info.mode : 0 };
 	user = gs->info.mode & PERF_GUEST_MODE_USER;
 
-	if (!user && gs->attr->exclude_kernel) {
+	if (state && state->has_ip && (user ? gs->attr->exclude_user : gs->attr->exclude_kernel)) {
 		status = PERF_GUEST_STATUS_EXCLUDED;
 		state = NULL;
 	} else if (gs->disabled) {

@@ -17,6 +17,22 @@
 /* Changes each time the probes go on, to disown what was copied before. */
 static unsigned long kvm_perf_epoch = 1;
 
+struct kvm_perf_state *kvm_arch_perf_exit_state(struct kvm_vcpu *vcpu, u8 *status)
+{
+	/* Polling and sleeping are not work for the code that ran last. */
+	*status = PERF_GUEST_STATUS_HALTED;
+	if (vcpu->arch.mp_state != KVM_MP_STATE_RUNNABLE || vcpu->arch.apf.halted)
+		return NULL;
+
+	*status = PERF_GUEST_STATUS_NO_STATE;
+	if (READ_ONCE(vcpu->perf_exit.epoch) != READ_ONCE(kvm_perf_epoch))
+		return NULL;
+
+	*status = vcpu->perf_exit.state.status;
+	return &vcpu->perf_exit.state;
+}
+
+#ifdef CONFIG_TRACEPOINTS
 static void kvm_perf_on_entry(void *unused, struct kvm_vcpu *vcpu, bool immediate_exit)
 {
 	WRITE_ONCE(vcpu->perf_exit.epoch, 0);
@@ -37,21 +53,6 @@ static void kvm_perf_on_exit(void *unused, struct kvm_vcpu *vcpu, u32 isa)
 	WRITE_ONCE(exit->epoch, READ_ONCE(kvm_perf_epoch));
 }
 
-struct kvm_perf_state *kvm_arch_perf_exit_state(struct kvm_vcpu *vcpu, u8 *status)
-{
-	/* Polling and sleeping are not work for the code that ran last. */
-	*status = PERF_GUEST_STATUS_HALTED;
-	if (vcpu->arch.mp_state != KVM_MP_STATE_RUNNABLE || vcpu->arch.apf.halted)
-		return NULL;
-
-	*status = PERF_GUEST_STATUS_NO_STATE;
-	if (READ_ONCE(vcpu->perf_exit.epoch) != READ_ONCE(kvm_perf_epoch))
-		return NULL;
-
-	*status = vcpu->perf_exit.state.status;
-	return &vcpu->perf_exit.state;
-}
-
 /* Should a probe fail to register, samples say that there is no state. */
 static void kvm_perf_track_exits(bool on)
 {
@@ -59,9 +60,10 @@ static void kvm_perf_track_exits(bool on)
 
 	if (on) {
 		WRITE_ONCE(kvm_perf_epoch, kvm_perf_epoch + 1);
-		entry_on = !register_trace_kvm_entry(kvm_perf_on_entry, NULL);
 
-		/* Go before perf's own probe, whose samples want the state. */
+		/* Go around perf's own probes, whose samples want the state. */
+		entry_on = !register_trace_prio_kvm_entry(kvm_perf_on_entry, NULL,
+							  TRACEPOINT_DEFAULT_PRIO - 1);
 		exit_on = entry_on &&
 			  !register_trace_prio_kvm_exit(kvm_perf_on_exit, NULL,
 							TRACEPOINT_DEFAULT_PRIO + 1);
@@ -73,6 +75,9 @@ static void kvm_perf_track_exits(bool on)
 	if (entry_on)
 		unregister_trace_kvm_entry(kvm_perf_on_entry, NULL);
 }
+#else
+#define kvm_perf_track_exits NULL
+#endif
 
 void kvm_perf_register_exits(void)
 {
