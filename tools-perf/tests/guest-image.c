@@ -40,7 +40,7 @@ static struct elf_file {
 	Elf64_Shdr	shdr[NR_SECTIONS];
 } elf;
 
-static char dir[] = "/tmp/perf-test-guest-XXXXXX";
+static char dir[32];
 
 static const char *path_of(const char *name)
 {
@@ -198,8 +198,8 @@ static int text_files(void)
 	static const char * const texts[] = {
 		"ffffffff810000a0 T one\nffffffffc00000b0 t two\t[mod]\n",
 		"ffffffff810000a0 T one\r\nffffffffc00000b0 t two\t[mod]\r\n",
-		"\357\273\277ffffffff810000a0 T one\n\n \nffffffffc00000b0 t two\t[mod]",
-		"# cat /proc/kallsyms\n FFFFFFFF810000A0 T one \nFFFFFFFFC00000B0 t two   [mod]\n# ",
+		"\357\273\277ffffffff810000a0 T one\n\n\t\nffffffffc00000b0 t two\t[mod]",
+		"# cat /proc/kallsyms\n FFFFFFFF810000A0 T one\t\nFFFFFFFFC00000B0 t two   [mod]\n# ",
 	};
 	static const char modules[] = "$ cat modules\r\nmod 4096 0 - Live 0xFFFFFFFFC0000000 (E)";
 	struct guest_symtab tab = {};
@@ -469,7 +469,7 @@ static int in_scratch(int (*test)(void))
 	if (host_is_bigendian())
 		return TEST_SKIP;
 
-	strcpy(dir + strlen(dir) - 6, "XXXXXX");
+	scnprintf(dir, sizeof(dir), "/tmp/perf-test-guest-XXXXXX");
 	TEST_ASSERT_VAL("directory", mkdtemp(dir));
 
 	if (!machines__init(&machines, /*session=*/NULL)) {

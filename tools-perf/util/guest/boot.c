@@ -178,7 +178,7 @@ static struct guest_fit best_fit(struct guest_vm *vm, struct guest_boot *boot, b
 		struct guest_fit fit = guest_image__fit(sources->kernels[i], &boot->id,
 							&boot->evidence, sources->slide);
 
-		pr_debug2("guest: VM %s, %s moved by %#" PRIx64 ": %u hits, %u misses, score %d%s\n",
+		pr_debug2("guest: VM %s, %s at +%#" PRIx64 ": %u hits, %u misses, score %d%s\n",
 			  vm->name, fit.image->name, fit.bias, fit.hits, fit.misses, fit.score,
 			  fit.impossible ? ", ruled out" : "");
 		*refuted &= guest_fit__refuted(&fit);

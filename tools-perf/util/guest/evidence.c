@@ -70,9 +70,9 @@ size_t guest_sample__clues(const struct perf_sample *sample, u64 *addrs)
 	guest_sample__for_each_segment(guest, seg) {
 		const u8 *data = guest_segment__data(seg);
 
-		for (u64 pos = 0; pos + word <= seg->valid && nr < GUEST_SAMPLE_CLUES; pos += word) {
-			u64 addr = word == 8 ? get_unaligned_le64(data + pos) :
-					       get_unaligned_le32(data + pos);
+		for (u64 at = 0; at + word <= seg->valid && nr < GUEST_SAMPLE_CLUES; at += word) {
+			u64 addr = word == 8 ? get_unaligned_le64(data + at) :
+					       get_unaligned_le32(data + at);
 
 			if (addr && is_near(addr, addrs[0], word))
 				addrs[nr++] = addr;
@@ -136,7 +136,8 @@ static bool same_boot(const struct perf_sample *a, const struct perf_sample *b)
 {
 	struct guest_boot_id id_a, id_b;
 
-	return a->pid == b->pid && guest_sample__vm_id(&a->guest) == guest_sample__vm_id(&b->guest) &&
+	return a->pid == b->pid &&
+	       guest_sample__vm_id(&a->guest) == guest_sample__vm_id(&b->guest) &&
 	       guest_sample__boot_id(a, &id_a) && guest_sample__boot_id(b, &id_b) &&
 	       guest_boot_id__equal(&id_a, &id_b);
 }

@@ -127,7 +127,8 @@ static void fix_up_symbols(struct guest_image *image)
 	symbols__fixup_duplicate(dso__symbols(image->dso));
 
 	for (sym = dso__first_symbol(image->dso); sym; sym = next) {
-		const struct guest_section *sec = section_at(image, sym->start + image->text_offset);
+		u64 addr = sym->start + image->text_offset;
+		const struct guest_section *sec = section_at(image, addr);
 		u64 limit = (sec ? sec->addr + sec->size : image->end) - image->text_offset;
 
 		next = dso__next_symbol(sym);
@@ -255,6 +256,7 @@ static int section_cmp(const void *a, const void *b)
 /* Keep the sections that have an address of their own, and find the code. */
 static const char *sort_sections(struct guest_image *image)
 {
+	u64 last_end = 0;
 	size_t nr = 0;
 
 	qsort(image->sections, image->nr_sections, sizeof(*image->sections), section_cmp);
@@ -263,11 +265,12 @@ static const char *sort_sections(struct guest_image *image)
 		struct guest_section sec = image->sections[i];
 
 		if (sec.addr + sec.size <= sec.addr || (!sec.data && !sec.code) ||
-		    (nr && sec.addr < image->sections[nr - 1].addr + image->sections[nr - 1].size)) {
+		    sec.addr < last_end) {
 			free(sec.relocated);
 			continue;
 		}
 		image->sections[nr++] = sec;
+		last_end = sec.addr + sec.size;
 		if (!sec.code)
 			continue;
 

@@ -24,7 +24,7 @@
 
 #define NR_TOKENS	256
 /* Bytes to look at in vain before giving up; a real kernel takes a few million. */
-#define MAX_STEPS	(1L << 26)
+#define MAX_STEPS	64000000
 
 /* Positions count from the start of the section. */
 struct tables {

@@ -21,7 +21,7 @@
 
 #define MAX_DEPTH	16
 /* Directory entries; a distribution's kernel has some 5,000. */
-#define MAX_ENTRIES	(1L << 20)
+#define MAX_ENTRIES	1000000L
 
 static size_t name_hash(long key, void *ctx __maybe_unused)
 {
@@ -125,7 +125,8 @@ static bool of_other_release(const char *path, const char *release)
 	if (!dir || !release)
 		return false;
 	dir += strlen("lib/modules/");
-	return *dir >= '0' && *dir <= '9' && (!strstarts(dir, release) || dir[strlen(release)] != '/');
+	return *dir >= '0' && *dir <= '9' &&
+	       (!strstarts(dir, release) || dir[strlen(release)] != '/');
 }
 
 struct guest_image *guest_vm__find_ko(struct guest_vm *vm, const char *name, const char *release)

@@ -26,11 +26,11 @@
 
 /* Where KASLR may put an x86-64 kernel. */
 #define X86_64_KERNEL_START	0xffffffff80000000ULL
-#define X86_64_KERNEL_SIZE	(1ULL << 30)
+#define X86_64_KERNEL_SIZE	0x40000000ULL
 
 /* To search for an image, try this many IPs, each at so many pages of it. */
 #define MAX_ANCHORS	4
-#define MAX_PLACES	(1U << 16)
+#define MAX_PLACES	65536U
 
 static bool holds(const struct guest_image *image, u64 addr)
 {
@@ -283,7 +283,7 @@ struct guest_fit guest_image__fit(struct guest_image *image, const struct guest_
 	const char *name = entry_symbol(image, id);
 	u64 entry;
 
-	if (image->is_linux && id->bits && image->is_64bit != (id->bits == 64))
+	if (image->is_linux && id->bits && id->bits != (image->is_64bit ? 64 : 32))
 		return none;
 	if (slide)
 		return fit_at(image, *slide, id, ev);

@@ -176,6 +176,12 @@ void guest_sources__add(struct guest_sources *sources, struct guest_source *sour
 	}
 }
 
+static void add_path(struct guest_pool *pool, struct guest_sources *sources,
+		     enum guest_file_kind kind, const char *path, bool silent)
+{
+	guest_sources__add(sources, guest_pool__load(pool, kind, path, silent));
+}
+
 /* Which option would take this file, found in a directory?  Negative if none. */
 static int guess_kind(const char *path, const char *name)
 {
@@ -234,7 +240,7 @@ static void add_directory(struct guest_pool *pool, struct guest_sources *sources
 			pr_warning_once("Using only %d guest files of a kind; name fewer.\n",
 					GUEST_MAX_SOURCES);
 		else
-			guest_sources__add(sources, guest_pool__load(pool, kind, path, /*silent=*/true));
+			add_path(pool, sources, kind, path, /*silent=*/true);
 	}
 	if (nr >= 0)
 		free(entries);
@@ -254,44 +260,58 @@ static void add_file(struct guest_pool *pool, struct guest_sources *sources,
 		add_directory(pool, sources, file->path, mask, MAX_DEPTH);
 	} else {
 		guest_sources__add(sources, load(pool, file->kind, file->path,
-					 file->tab.nr ? &file->tab : NULL, /*silent=*/false));
+						 file->tab.nr ? &file->tab : NULL,
+						 /*silent=*/false));
 	}
 }
 
-/* Files given for this VM take the place of those of their kind for any VM. */
+enum scope { THIS_VM, SAME_NAME, ANY_VM, OTHER_VM };
+
+static enum scope scope_of(const struct guest_file *file, const struct guest_vm *vm)
+{
+	if (!file->vm)
+		return ANY_VM;
+	if (!guest_vm__matches(vm, file->vm))
+		return OTHER_VM;
+	/* The second VM that is recorded as "web" is shown as "web#PID". */
+	return strcmp(file->vm, vm->name) && strstarts(vm->name, file->vm) ? SAME_NAME : THIS_VM;
+}
+
+/* Of each kind, take only the files that are given most narrowly. */
 static void add_files(struct guest_pool *pool, struct guest_sources *sources,
 		      const struct guest_vm *vm)
 {
 	const struct guest_file *file;
-	unsigned int own = 0;
+	unsigned int kinds = 0;
 
-	guest_files__for_each(file) {
-		if (file->vm && guest_vm__matches(vm, file->vm)) {
-			own |= BIT(file->kind);
-			add_file(pool, sources, file);
+	for (enum scope scope = THIS_VM; scope < OTHER_VM; scope++) {
+		unsigned int taken = kinds;
+
+		guest_files__for_each(file) {
+			if (scope_of(file, vm) == scope && !(taken & BIT(file->kind))) {
+				kinds |= BIT(file->kind);
+				add_file(pool, sources, file);
+			}
 		}
-	}
-	guest_files__for_each(file) {
-		if (!file->vm && !(own & BIT(file->kind)))
-			add_file(pool, sources, file);
 	}
 }
 
 /* A directory that is laid out like the guest's root. */
 static void add_root(struct guest_pool *pool, struct guest_sources *sources, const char *root)
 {
-	struct guest_source *symfs = guest_pool__load(pool, GUEST_FILE_SYMFS, root, /*silent=*/true);
+	struct guest_source *symfs;
 	char path[PATH_MAX];
 
+	symfs = guest_pool__load(pool, GUEST_FILE_SYMFS, root, /*silent=*/true);
 	if (!symfs)
 		return;
 	symfs->is_root = true;
 	guest_sources__add(sources, symfs);
 
 	path__join(path, sizeof(path), root, "proc/kallsyms");
-	guest_sources__add(sources, guest_pool__load(pool, GUEST_FILE_KALLSYMS, path, /*silent=*/false));
+	add_path(pool, sources, GUEST_FILE_KALLSYMS, path, /*silent=*/false);
 	path__join(path, sizeof(path), root, "proc/modules");
-	guest_sources__add(sources, guest_pool__load(pool, GUEST_FILE_MODULES, path, /*silent=*/true));
+	add_path(pool, sources, GUEST_FILE_MODULES, path, /*silent=*/true);
 }
 
 struct guest_image *guest_source__module_list(struct guest_source *kallsyms,
@@ -358,11 +378,13 @@ static void find_kernels(struct guest_sources *sources)
 	}
 
 	guest_sources__for_each(sources, GUEST_FILE_KALLSYMS, source) {
+		const struct guest_symtab *tab = source->tab;
+
 		if (pair_list(sources, source))
 			continue;
 		if (!source->image)
-			source->image = guest_image__new_list(source->path, source->tab,
-							      source->tab->syms, source->tab->nr, 0);
+			source->image = guest_image__new_list(source->path, tab, tab->syms, tab->nr,
+							      /*module=*/0);
 		if (source->image) {
 			source->image->source = source;
 			sources->kernels[sources->nr_kernels++] = source->image;

@@ -7,8 +7,8 @@
 #include <linux/types.h>
 
 /* Limits, each many times what a distribution's kernel has. */
-#define GUEST_MAX_SYMBOLS	(1U << 22)
-#define GUEST_MAX_NAMES_SIZE	(1U << 28)
+#define GUEST_MAX_SYMBOLS	4194304U
+#define GUEST_MAX_NAMES_SIZE	(256U << 20)
 /* Longer names are cut. */
 #define GUEST_MAX_NAME_LEN	4095
 

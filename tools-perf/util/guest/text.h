@@ -8,8 +8,8 @@
 struct guest_symtab;
 struct strbuf;
 
-#define GUEST_MAX_TEXT_SIZE	(1U << 28)
-#define GUEST_MAX_MODULES	(1U << 14)
+#define GUEST_MAX_TEXT_SIZE	(256U << 20)
+#define GUEST_MAX_MODULES	16384U
 
 /*
  * Read a kallsyms or System.map or, with @modules, a /proc/modules, in which

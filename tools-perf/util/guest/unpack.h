@@ -7,7 +7,7 @@
 #include <linux/types.h>
 
 #ifndef GUEST_MAX_UNPACKED_SIZE
-#define GUEST_MAX_UNPACKED_SIZE	(1UL << 30)
+#define GUEST_MAX_UNPACKED_SIZE	(1024UL << 20)
 #endif
 
 /* How much of a file it takes to tell its format. */

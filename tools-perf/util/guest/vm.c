@@ -53,7 +53,8 @@ bool guest_vm__matches(const struct guest_vm *vm, const char *spec)
 	if (vm->machine.env)
 		recorded = perf_env__guest_name(vm->machine.env, vm->pid, vm->id);
 	scnprintf(pid, sizeof(pid), "%d", vm->pid);
-	return !strcmp(spec, vm->name) || !strcmp(spec, pid) || (recorded && !strcmp(spec, recorded));
+	return !strcmp(spec, vm->name) || !strcmp(spec, pid) ||
+	       (recorded && !strcmp(spec, recorded));
 }
 
 /* One word, fit for a line of folded stacks, that no other VM has. */

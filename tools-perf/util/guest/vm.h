@@ -14,7 +14,7 @@ struct hashmap;
 struct ordered_events;
 struct perf_sample;
 
-#define GUEST_MAX_VMS	(1U << 15)
+#define GUEST_MAX_VMS	32768U
 
 /* An image where a guest has it: guest address = image address + bias. */
 struct guest_object {

@@ -18,7 +18,7 @@
 /* Decoding from a wrong byte falls into step long before this many. */
 #define SYNC_BYTES	128
 /* Distribution kernels have some 30,000. */
-#define MAX_PATCHED	(1U << 22)
+#define MAX_PATCHED	4194304U
 
 /* Are the @len bytes at @op an indirect call, without its prefixes? */
 static bool is_indirect_call(const u8 *op, size_t len)
@@ -148,7 +148,8 @@ static int add_retpolines(struct guest_image *image)
 		const u8 *op = guest_image__bytes(image, site, 2);
 
 		if (op && op[op[0] == PREFIX_CS] == OP_CALL)
-			err = add_patched_call(image, site + 2) ?: add_patched_call(image, site + 3);
+			err = add_patched_call(image, site + 2) ?:
+			      add_patched_call(image, site + 3);
 	}
 	return err;
 }
