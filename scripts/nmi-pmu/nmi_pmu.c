@@ -13,6 +13,7 @@
 #include <linux/perf_event.h>
 
 #include <asm/apic.h>
+#include <asm/hpet.h>
 #include <asm/nmi.h>
 
 #define MAX_EVENTS	32
@@ -21,6 +22,7 @@
 #define PIT_PERIODIC	0x34
 #define IOAPIC_DATA	0x10
 #define IOAPIC_ROUTE	0x10
+#define HPET_BASE	0xfed00000
 
 static unsigned long overflow;
 module_param(overflow, ulong, 0);
@@ -115,6 +117,14 @@ static void ioapic_write(u32 reg, u32 value)
 
 static void route_pit(void)
 {
+	void __iomem *hpet = ioremap(HPET_BASE, HPET_MMAP_SIZE);
+
+	/* The HPET has taken the PIT's interrupt line over. */
+	if (hpet) {
+		writel(readl(hpet + HPET_CFG) & ~HPET_CFG_LEGACY, hpet + HPET_CFG);
+		iounmap(hpet);
+	}
+
 	stop_pit();
 
 	/* An edge-triggered NMI to APIC ID 0. */
