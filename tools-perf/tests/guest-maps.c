@@ -15,7 +15,7 @@
 #define DATA	"55c0de000000-55c0de001000 r--p 00000000 00:02 17       /bin/my app"
 #define APP	"55c0de001000-55c0de00a000 r-xp 00001000 00:02 17       /bin/my app"
 #define LIBC	"7f00ab026000-7f00ab17b000 r-xp 00026000 fe:01 4242     /lib/libc.so.6"
-#define JIT	"7f00ac000000-7f00ac001000 rwxp 00000000 00:00 0"
+#define JIT	"7f00ac000000-7f00ac001000 rwxp 00000000 00:00 0 "
 #define VDSO	"7ffd12345000-7ffd12347000 r-xp 00000000 00:00 0        [vdso]"
 
 /* Read a file that has @text @count times.  Returns the complaint, or "". */
@@ -45,7 +45,7 @@ static bool is(const struct guest_mapping *m, u64 start, u64 end, u64 offset, co
 static int test__forms(struct test_suite *test __maybe_unused, int subtest __maybe_unused)
 {
 	static const char * const forms[] = {
-		DATA "\n" APP "\n" LIBC "\n" JIT " \n" VDSO "\n",
+		DATA "\n" APP "\n" LIBC "\n" JIT "\n" VDSO "\n",
 		APP "\r\n" JIT "\r\n" LIBC "\r\n",
 		APP "\r" LIBC "\r",
 		"\xef\xbb\xbf" APP "\n" LIBC,

@@ -273,6 +273,14 @@ static void check_stack(const struct perf_event_attr *attr, const struct perf_gu
 		check_segment(s, s->segments[i], may_be_user);
 }
 
+/* When KVM cannot read at all just now, it says so whatever was asked for. */
+static bool read_nothing(const struct perf_guest_sample *s)
+{
+	return s->info->chain_status == PERF_GUEST_STATUS_UNREADABLE &&
+	       s->info->stack_status == PERF_GUEST_STATUS_UNREADABLE &&
+	       s->nr_guest <= 2 && !s->nr_segments;
+}
+
 /* perf_guest_read() has checked the layout, the padding and the reserved fields. */
 static void check_sample(struct runner *r, const struct perf_event_attr *attr,
 			 const struct perf_guest_sample *s)
@@ -308,7 +316,7 @@ static void check_sample(struct runner *r, const struct perf_event_attr *attr,
 	if (info->chain_status == PERF_GUEST_STATUS_UNSUPPORTED) {
 		TEST_ASSERT(!is_64bit(s) && s->nr_guest <= 2 && !s->nr_segments,
 			    "Memory of an unsupported mode");
-	} else {
+	} else if (!read_nothing(s)) {
 		check_chain(attr, s);
 		check_stack(attr, s);
 	}

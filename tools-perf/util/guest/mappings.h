@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <linux/types.h>
 
-#define GUEST_MAX_MAPPINGS	(1U << 16)
+#define GUEST_MAX_MAPPINGS	65536
 
 /* An executable mapping of a file. */
 struct guest_mapping {

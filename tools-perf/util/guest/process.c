@@ -32,12 +32,12 @@
 #define FEW_SAMPLES	16
 #define MANY_SAMPLES	GUEST_EVIDENCE_SAMPLES
 /* Of each hash table. */
-#define MAX_ENTRIES	(1U << 14)
+#define MAX_ENTRIES	16384
 
 /* Bound the time spent on code that no file explains.  The unit is a place tried. */
-#define FIRST_CREDIT	(1 << 19)
+#define FIRST_CREDIT	500000
 #define SAMPLE_CREDIT	32
-#define LOOK_AHEAD_COST	4
+#define LOOK_AHEAD_COST	256
 
 struct mapped {
 	struct list_head	node;
@@ -218,10 +218,12 @@ static void gather(struct guest_process *process, struct guest_evidence *ev, uns
 		   guest_evidence_fn *add)
 {
 	struct guest_space *space = process->space;
+	struct perf_session *session = machines__session(space->vm->machine.machines);
 
 	guest_evidence__add(ev, process->clues, process->nr_clues);
-	guest_evidence__add_queued(ev, machines__session(space->vm->machine.machines), nr, add, space);
-	process->credit -= nr * LOOK_AHEAD_COST;
+	guest_evidence__add_queued(ev, session, nr, add, space);
+	if (nr)
+		process->credit -= LOOK_AHEAD_COST;
 }
 
 static enum guest_verdict search(struct guest_process *process, struct guest_search *s,
@@ -279,7 +281,9 @@ static bool try_is_due(struct guest_process *process, u64 addr)
 	    hashmap__size(&process->asked) == MAX_ENTRIES)
 		hashmap__clear(&process->asked);
 
-	return !hashmap__set(&process->asked, page, ++count, NULL, NULL) && is_power_of_2(count);
+	if (hashmap__set(&process->asked, page, ++count, NULL, NULL))
+		return false;
+	return is_power_of_2(count) || count % MANY_SAMPLES == 0;
 }
 
 const struct guest_object *guest_process__find_object(struct guest_process *process, u64 addr)
@@ -312,7 +316,7 @@ static bool is_refuted(struct guest_process *process, struct mapped *mapped)
 		if (hashmap__size(&mapped->leftovers) < MAX_ENTRIES)
 			doubt |= !hashmap__add(&mapped->leftovers, addr, 0);
 	}
-	if (!doubt)
+	if (!doubt || process->credit <= 0)
 		return false;
 
 	gather(process, &ev, FEW_SAMPLES, add_if_user);

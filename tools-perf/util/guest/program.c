@@ -46,7 +46,7 @@
 #define HITS_PER_MISS		64
 
 /* 256 MiB of code. */
-#define MAX_PLACES		(1U << 16)
+#define MAX_PLACES		65536
 
 static u64 link_address(const struct guest_image *image)
 {
@@ -166,11 +166,22 @@ static void try_place(struct guest_search *s, struct guest_place place, int doub
 	rank(s, place);
 }
 
+static unsigned int count_files(enum guest_file_kind kind)
+{
+	const struct guest_file *file;
+	unsigned int nr = 0;
+
+	guest_files__for_each(file)
+		nr += file->kind == kind;
+	return nr;
+}
+
 static void try_exe(struct guest_search *s, struct guest_file *file)
 {
 	struct guest_source *source = guest_pool__load(s->vm->vms->pool, GUEST_FILE_EXE,
 						       file->path, /*silent=*/false);
 	struct guest_place place = { .file = file };
+	int doubt;
 	u64 nr;
 
 	if (!source) {
@@ -189,10 +200,11 @@ static void try_exe(struct guest_search *s, struct guest_file *file)
 		nr = (place.image->end - place.image->start - 1) / GUEST_PROGRAM_PAGE + 1;
 		nr = min_t(u64, nr, MAX_PLACES);
 		*s->credit -= nr;
+		doubt = DOUBT_SEARCHED + ilog2(nr * count_files(GUEST_FILE_EXE));
 
 		place.bias = round_down(s->addr - place.image->start, GUEST_PROGRAM_PAGE);
 		for (u64 i = 0; i < nr; i++, place.bias -= GUEST_PROGRAM_PAGE)
-			try_place(s, place, DOUBT_SEARCHED + ilog2(nr));
+			try_place(s, place, doubt);
 	}
 }
 
@@ -298,13 +310,7 @@ void guest_program__add_symbols(struct guest_image *image, struct guest_vm *vm)
 
 bool guest_programs__given(void)
 {
-	const struct guest_file *file;
-
-	guest_files__for_each(file) {
-		if (file->kind == GUEST_FILE_EXE || file->kind == GUEST_FILE_MAPS)
-			return true;
-	}
-	return false;
+	return count_files(GUEST_FILE_EXE) || count_files(GUEST_FILE_MAPS);
 }
 
 /* Returns true if it has said something. */
@@ -348,8 +354,11 @@ void guest_programs__warn_unused(void)
 		if (file->kind != GUEST_FILE_EXE || file->used)
 			continue;
 
-		guest_files__warn(file->kind, file->path, file->has_address ?
-				  "no process is seen to run it at that address, which is to be the first in its /proc/PID/maps" :
-				  "no process is seen to run it; if one does, add @ADDR or record with --guest-call-graph=auto,user=dwarf");
+		if (file->has_address)
+			guest_files__warn(file->kind, file->path,
+					  "no process is seen to run it at that address, which is to be the first in its /proc/PID/maps");
+		else
+			guest_files__warn(file->kind, file->path,
+					  "no process is seen to run it; if one does, add @ADDR or record with --guest-call-graph=auto,user=dwarf");
 	}
 }

@@ -197,8 +197,12 @@ bool guest_vms__skip_round(const struct ordered_events *oe)
 {
 	struct guest_vms *vms;
 
-	if ((!perf_guest && !guest_files__given()) || oe->nr_events > MAX_HELD_EVENTS ||
-	    oe->max_timestamp - oe->next_flush >= NSEC_PER_SEC)
+	if ((!perf_guest && !guest_files__given()) || oe->nr_events > MAX_HELD_EVENTS)
+		return false;
+
+	/* A process may have only a small part of the samples of a second. */
+	if (oe->max_timestamp - oe->next_flush >= NSEC_PER_SEC &&
+	    (!guest_programs__given() || oe->nr_events > MAX_HELD_EVENTS / 4))
 		return false;
 
 	list_for_each_entry(vms, &all_vms, node) {
