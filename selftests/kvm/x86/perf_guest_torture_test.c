@@ -299,7 +299,8 @@ static void check_sample(struct runner *r, const struct perf_event_attr *attr,
 		TEST_ASSERT(!s->in_guest && !s->nr_guest, "Status %u", info->chain_status);
 		return;
 	case PERF_GUEST_STATUS_EXCLUDED:
-		TEST_ASSERT(attr->exclude_kernel && !s->nr_guest, "Status %u", info->chain_status);
+		TEST_ASSERT((is_user(s) ? attr->exclude_user : attr->exclude_kernel) &&
+			    !s->nr_guest, "Status %u", info->chain_status);
 		return;
 	case PERF_GUEST_STATUS_OK ... PERF_GUEST_STATUS_UNSUPPORTED:
 		break;
