@@ -276,12 +276,10 @@ static void test_exclude_mode(const void *arg)
 			if (!s.in_guest)
 				continue;
 
-			/* A PMU can skid into the kernel, which must then stay hidden. */
+			/* A PMU can skid into the other mode, which must then stay hidden. */
 			TEST_ASSERT(!perf_guest_attr_is_clock(&attr), "An excluded sample");
-			if (attr.exclude_kernel) {
-				TEST_ASSERT_EQ(s.info->chain_status, PERF_GUEST_STATUS_EXCLUDED);
-				TEST_ASSERT_EQ(s.nr_guest, 0);
-			}
+			TEST_ASSERT_EQ(s.info->chain_status, PERF_GUEST_STATUS_EXCLUDED);
+			TEST_ASSERT_EQ(s.nr_guest, 0);
 		}
 	}
 }

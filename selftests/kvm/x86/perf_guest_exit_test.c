@@ -72,6 +72,7 @@ static const struct exit {
 } exits[] = {
 	{ "kvm/kvm_exit", DO_CPUID },
 	{ "kvm/kvm_exit", DO_CPUID, .user = true },
+	{ "kvm/kvm_entry", DO_CPUID },
 	{ "kvm/kvm_pio", DO_OUT },
 	{ "kvm/kvm_mmio", DO_STORE, TINY_HOLE },
 	{ "kvm/kvm_page_fault", DO_STORE, TINY_RAM },
@@ -182,15 +183,19 @@ static void test_stale(const void *arg)
 	TEST_ASSERT(!t->sample.nr_guest || t->sample.guest[1] == t->regs.rip, "Stale state");
 }
 
-static void test_entering(const void *arg)
+static void test_exclude_user(const void *arg)
 {
-	struct tiny_vm *t = CREATE(DO_OUT, .levels = 4);
+	struct tiny_vm *kernel = CREATE(DO_OUT, .levels = 4);
+	struct tiny_vm *user = CREATE(DO_OUT, .levels = 4, .user = true);
 
-	/* The first event puts KVM's probe ahead of that of the second. */
-	open_tracepoint(t, "kvm/kvm_pio");
-	tiny_next(t);
-	open_tracepoint(t, "kvm/kvm_entry");
-	assert_next_lacks_state(t, PERF_GUEST_STATUS_NO_STATE);
+	kernel->attr.exclude_user = 1;
+	open_tracepoint(kernel, "kvm/kvm_pio");
+	tiny_next(kernel);
+	assert_host_then_guest(kernel);
+
+	user->attr.exclude_user = 1;
+	open_tracepoint(user, "kvm/kvm_pio");
+	assert_next_lacks_state(user, PERF_GUEST_STATUS_EXCLUDED);
 }
 
 static void test_other_ioctl(const void *arg)
@@ -298,7 +303,7 @@ int main(int argc, char *argv[])
 	perf_guest_case(test_protected, NULL, "protected type of VM");
 
 	perf_guest_case(test_halted, NULL, "no state: halted");
-	perf_guest_case(test_entering, NULL, "no state: entering the guest");
+	perf_guest_case(test_exclude_user, NULL, "no state: exclude_user");
 	perf_guest_case(test_stale, NULL, "no state: no exit since the event was opened");
 
 	perf_guest_case(test_other_ioctl, NULL, "no guest data: outside KVM_RUN");
