@@ -244,6 +244,13 @@ int guest_cache__add(const char *perf_data, bool force)
 	if (IS_ERR(session))
 		return PTR_ERR(session);
 
+	/* Spare a recording of the host alone the pass over its samples. */
+	if (!guest_files__given() && !perf_data__is_pipe(&data) &&
+	    !perf_header__has_feat(&session->header, HEADER_GUEST_NAMES)) {
+		perf_session__delete(session);
+		return 0;
+	}
+
 	err = perf_session__show_guests(session) ?: zstd_init(&session->zstd_data, 0);
 	if (!err)
 		err = perf_session__process_events(session);
