@@ -334,6 +334,8 @@ struct guest {
 	/* Where its text is, and that of its module if it has one. */
 	u64	text, module;
 	bool	no_entry;
+	/* Its samples have no call chain, and all have the same IP. */
+	bool	idle;
 };
 
 static struct guest_vms *vms;
@@ -357,12 +359,14 @@ static const struct guest_object *run(struct guest guest)
 			chain[i] = (i < 5 && guest.module ? guest.module : guest.text) +
 				   return_offset(guest.build, 4 + (n * 7 + i) * 11 % 290);
 		chain[9] = guest.text + return_offset(guest.build, 2);
+		if (guest.idle)
+			chain[2] = chain[9];
 
 		perf_sample__init(&sample, /*all=*/true);
 		sample.pid = 100;
 		sample.cpumode = PERF_RECORD_MISC_GUEST_KERNEL;
 		sample.ip = chain[2];
-		sample.callchain = (struct ip_callchain *)chain;
+		sample.callchain = guest.idle ? NULL : (struct ip_callchain *)chain;
 		sample.guest.info = &info;
 		vm = guest_vm__for_sample(vms, &sample);
 		perf_sample__exit(&sample);
@@ -421,16 +425,36 @@ static int reboots(void)
 	return TEST_OK;
 }
 
-static int lists(void)
+static const char *save_list(void)
 {
-	struct guest guest = { .id = 1, .text = KERNEL + SLIDE(7) };
 	static char text[NR_FUNCS * 40];
 	size_t len = 0;
 
 	for (int i = 0; i < NR_FUNCS; i++)
 		len += sprintf(text + len, "%llx T %s\n", KERNEL + SLIDE(99) + i * FUNC_SIZE,
 			       func_name(i));
-	guest_files__add(GUEST_FILE_KALLSYMS, save_text("list", text));
+	return save_text("list", text);
+}
+
+static int few_samples(void)
+{
+	struct guest guest = { .id = 1, .text = KERNEL, .no_entry = true, .idle = true };
+
+	guest_files__add(GUEST_FILE_VMLINUX, save_elf("k", ET_EXEC, 0));
+	guest_files__add(GUEST_FILE_KALLSYMS, save_list());
+
+	TEST_ASSERT_VAL("no KASLR", runs(guest, "k"));
+	guest.id++;
+	guest.text += SLIDE(99);
+	TEST_ASSERT_VAL("slide of the kallsyms", runs(guest, "k"));
+	return TEST_OK;
+}
+
+static int lists(void)
+{
+	struct guest guest = { .id = 1, .text = KERNEL + SLIDE(7) };
+
+	guest_files__add(GUEST_FILE_KALLSYMS, save_list());
 
 	TEST_ASSERT_VAL("another boot", runs(guest, "list"));
 	guest.id++;
@@ -495,6 +519,7 @@ DEFINE_TEST(images)
 DEFINE_TEST(kallsyms_tables)
 DEFINE_TEST(pool)
 DEFINE_TEST(reboots)
+DEFINE_TEST(few_samples)
 DEFINE_TEST(lists)
 DEFINE_TEST(modules)
 
@@ -504,6 +529,7 @@ static struct test_case tests__guest_image[] = {
 	TEST_CASE("The kallsyms tables in a guest's kernel", kallsyms_tables),
 	TEST_CASE("Each guest takes its image from a pool", pool),
 	TEST_CASE("A guest that reboots", reboots),
+	TEST_CASE("An idle guest, recorded without call graphs", few_samples),
 	TEST_CASE("A guest's kallsyms of another boot", lists),
 	TEST_CASE("A guest's modules", modules),
 	{ .name = NULL, }

@@ -160,6 +160,31 @@ static bool is_better(const struct guest_fit *a, const struct guest_fit *b)
 	return x->has_code ? x->symtab.nr > y->symtab.nr : !a->bias;
 }
 
+/*
+ * A few IPs cannot win a vote among all slides, but can bear out a likely one:
+ * that of a kallsyms, or else none.
+ */
+static struct guest_fit fit_image(struct guest_vm *vm, struct guest_boot *boot,
+				  struct guest_image *image)
+{
+	const struct guest_sources *sources = vm->sources;
+	struct guest_fit fit = guest_image__fit(image, &boot->id, &boot->evidence, sources->slide);
+	size_t nr = sources->nr[GUEST_FILE_KALLSYMS];
+
+	if (guest_fit__good(&fit) || sources->slide || boot->id.entry || !image->has_code)
+		return fit;
+
+	for (size_t i = 0; i <= nr; i++) {
+		u64 slide = i < nr ? sources->of[GUEST_FILE_KALLSYMS][i]->slide : 0;
+		struct guest_fit likely = guest_image__fit(image, &boot->id, &boot->evidence,
+							   &slide);
+
+		if (guest_fit__good(&likely) && !likely.misses)
+			return likely;
+	}
+	return fit;
+}
+
 /* A few addresses may fit different programs equally well. */
 static bool is_tie(const struct guest_fit *a, const struct guest_fit *b)
 {
@@ -175,8 +200,7 @@ static struct guest_fit best_fit(struct guest_vm *vm, struct guest_boot *boot, b
 
 	*refuted = true;
 	for (size_t i = 0; i < sources->nr_kernels; i++) {
-		struct guest_fit fit = guest_image__fit(sources->kernels[i], &boot->id,
-							&boot->evidence, sources->slide);
+		struct guest_fit fit = fit_image(vm, boot, sources->kernels[i]);
 
 		pr_debug2("guest: VM %s, %s at +%#" PRIx64 ": %u hits, %u misses, score %d%s\n",
 			  vm->name, fit.image->name, fit.bias, fit.hits, fit.misses, fit.score,

@@ -71,7 +71,11 @@ static int save_file(const char *from, char **cached, char *path)
 		err = -1;
 	}
 	if (err || copyfile_mode(from, path, 0600)) {
-		pr_err("Cannot copy %s to %s: %m\n", from, path);
+		char name[PATH_MAX];
+
+		scnprintf(name, sizeof(name), "%s", from);
+		pr_err("Cannot copy %s to %s: %m\n", guest__printable(name),
+		       guest__printable(path));
 		return -1;
 	}
 

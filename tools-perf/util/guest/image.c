@@ -290,13 +290,13 @@ static const char *sort_sections(struct guest_image *image)
 	return image->end ? NULL : "it has no code";
 }
 
-static const char *open_elf(struct guest_image *image)
+static const char *open_elf(struct guest_image *image, const char *path)
 {
 	u8 magic[GUEST_MAGIC_SIZE];
 	const char *why;
 	ssize_t len;
 
-	image->fd = open(image->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	image->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	len = image->fd < 0 ? -1 : pread(image->fd, magic, sizeof(magic), 0);
 	if (len < 0)
 		return strerror(errno);
@@ -304,7 +304,7 @@ static const char *open_elf(struct guest_image *image)
 		return "it is empty";
 
 	if (len >= SELFMAG && !memcmp(magic, ELFMAG, SELFMAG)) {
-		image->path = realpath(image->name, NULL);
+		image->path = realpath(path, NULL);
 		return image->path ? NULL : strerror(errno);
 	}
 
@@ -328,9 +328,10 @@ static const char *open_elf(struct guest_image *image)
 	return NULL;
 }
 
-static const char *load(struct guest_image *image)
+static const char *load(struct guest_image *image, const char *path)
 {
-	const char *why = open_elf(image) ?: guest_image__read_elf(image) ?: sort_sections(image);
+	const char *why = open_elf(image, path) ?: guest_image__read_elf(image) ?:
+			  sort_sections(image);
 	const char *base = perf_basename(image->name);
 	char module[64];
 	int err = 0;
@@ -379,7 +380,7 @@ static struct guest_image *alloc_image(const char *name)
 		return NULL;
 
 	image->fd = -1;
-	image->name = strdup(name);
+	image->name = guest__printable(strdup(name));
 	if (!image->name)
 		zfree(&image);
 	return image;
@@ -391,7 +392,7 @@ static struct guest_image *new_image(const char *path, bool is_program, const ch
 
 	if (image)
 		image->is_program = is_program;
-	*why = image ? load(image) : strerror(ENOMEM);
+	*why = image ? load(image, path) : strerror(ENOMEM);
 	if (*why) {
 		guest_image__delete(image);
 		return NULL;

@@ -34,7 +34,7 @@ struct guest_section {
  * start of its text, laid out as Linux does.
  */
 struct guest_image {
-	/* The file as the user knows it, for messages. */
+	/* The file as the user knows it, made printable. */
 	char			*name;
 	/* Where the uncompressed ELF can be opened; NULL for a symbol list. */
 	char			*path;

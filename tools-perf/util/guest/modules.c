@@ -7,6 +7,7 @@
 #include "modules.h"
 
 #include <elf.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <linux/kernel.h>
@@ -252,14 +253,16 @@ struct guest_modules *guest_modules__new(struct guest_vm *vm, struct guest_boot 
 static void warn_refused(struct guest_modules *mods)
 {
 	struct guest_vm *vm = mods->vm;
+	char name[PATH_MAX];
 
 	if (vm->warned_modules)
 		return;
 	vm->warned_modules = true;
 
+	scnprintf(name, sizeof(name), "%s", mods->layouts[0].source->path);
 	ui__warning("Refusing %s%s for VM %s: the samples have no modules there.\n"
 		    "Modules move with every boot; save /proc/modules in the one that is recorded.\n",
-		    mods->layouts[0].source->path, mods->nr_layouts > 1 ? " and the others" : "",
+		    guest__printable(name), mods->nr_layouts > 1 ? " and the others" : "",
 		    vm->name);
 }
 

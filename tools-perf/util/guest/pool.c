@@ -352,6 +352,7 @@ static bool pair_list(struct guest_sources *sources, struct guest_source *list)
 
 		if (image->is_module || !guest_symtab__describes(list->tab, image, &delta))
 			continue;
+		list->slide = -delta;
 		if (!image->symtab.nr && !guest_image__copy_symbols(image, list->tab, delta))
 			image->names_source = list;
 		paired |= image->has_code;

@@ -25,6 +25,8 @@ struct guest_source {
 	/* Of a text file. */
 	const struct guest_symtab	*tab;
 	struct guest_symtab		own_tab;
+	/* Of a list of symbols: how far from an image that it describes it has it. */
+	u64				slide;
 	/* Of a list of symbols, only if no other image is described by it. */
 	struct guest_image		*image;
 	/* Of a directory: its modules, by name. */

@@ -63,16 +63,20 @@ static char *make_name(struct guest_vms *vms, const struct guest_vm *vm)
 	struct thread *vmm = machine__find_thread(&vms->machines->host, vm->pid, vm->pid);
 	const char *base = NULL;
 	char name[GUEST_NAME_MAX + 64];
+	bool recorded;
 	int len;
 
 	if (vm->machine.env)
 		base = perf_env__guest_name(vm->machine.env, vm->pid, vm->id);
-	if ((!base || !*base) && vm->pid > 0 && vmm && thread__comm_set(vmm))
+	/* A recorded name is safe to print already, and may be UTF-8. */
+	recorded = base && *base;
+	if (!recorded && vm->pid > 0 && vmm && thread__comm_set(vmm))
 		base = thread__comm_str(vmm);
 
 	len = scnprintf(name, GUEST_NAME_MAX, "%s", base && *base ? base : "vm");
 	thread__put(vmm);
-	guest__printable(name);
+	if (!recorded)
+		guest__printable(name);
 	strreplace(name, ' ', '_');
 	strreplace(name, ';', '_');
 	/* Leaves '#' to what follows, which no other VM can have. */
