@@ -92,6 +92,11 @@ int guest_filter__parse_option(const struct option *opt, const char *arg, int un
 	return 0;
 }
 
+bool guest_filter__given(void)
+{
+	return !list_empty(&filters);
+}
+
 /* The name that several VMs were recorded with is shown for the first alone. */
 static bool is_vm(const struct guest_vm *vm, const char *spec)
 {

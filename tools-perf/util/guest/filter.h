@@ -14,6 +14,7 @@ enum guest_filter_kind {
 };
 
 int guest_filter__parse_option(const struct option *opt, const char *arg, int unset);
+bool guest_filter__given(void);
 
 /* Do the options below leave out this sample?  Ask once it is attached. */
 bool guest_filter__skips(const struct perf_sample *sample);

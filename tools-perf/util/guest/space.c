@@ -347,10 +347,11 @@ int perf_session__show_guests(struct perf_session *session)
 	if (session->data && perf_data__is_pipe(session->data))
 		spaces->expected = guest_files__given();
 	else if (session->evlist)
-		spaces->expected = evlist__combined_sample_type(session->evlist) &
-				   PERF_SAMPLE_GUEST_TYPE;
+		spaces->expected = perf_header__has_feat(&session->header, HEADER_GUEST_NAMES) ||
+				   (evlist__combined_sample_type(session->evlist) &
+				    PERF_SAMPLE_GUEST_TYPE);
 
-	if (spaces->expected || guest_files__given())
+	if (spaces->expected || guest_files__given() || symbol_conf.guest_code)
 		perf_guest = true;
 	return 0;
 }
