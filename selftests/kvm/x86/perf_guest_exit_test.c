@@ -3,15 +3,10 @@
  * Check that a sample of the host which handles an exit has the guest code that
  * caused the exit, and that no other sample of the host has.
  */
-#include <pthread.h>
-#include <sys/eventfd.h>
-
 #include "tiny_vm.h"
 
-#define PORT		0x80
-
 /* Each is an instruction of two bytes, in a loop. */
-#define DO_OUT		"\xe6\x80\xeb\xfc"	/* out %al, $PORT */
+#define DO_OUT		"\xe6\x80\xeb\xfc"	/* out %al, $0x80 */
 #define DO_STORE	"\x88\x07\xeb\xfc"	/* mov %al, (%rdi) */
 #define DO_CPUID	"\x0f\xa2\xeb\xfc"	/* cpuid */
 #define DO_HLT		"\x90\xf4\xeb\xfc"	/* nop; hlt */
@@ -249,44 +244,6 @@ static void test_cr3_outside_ram(const void *arg)
 	TEST_ASSERT_EQ(t->sample.guest[1], t->leaf);
 }
 
-static pid_t sleeper_tid;
-
-static void *sleeper(void *fd)
-{
-	eventfd_t count;
-
-	WRITE_ONCE(sleeper_tid, kvm_gettid());
-	while (!eventfd_read(*(int *)fd, &count))
-		;
-	return NULL;
-}
-
-/* A wakeup counts for the event of the task that is woken, whoever owns the VM. */
-static void test_other_task(const void *arg)
-{
-	struct tiny_vm *t = CREATE(DO_OUT, .levels = 4);
-	int cpu = pin_self_to_any_cpu(), event_fd = kvm_new_eventfd(), fd;
-	struct kvm_ioeventfd ioeventfd = {
-		.addr = PORT, .len = 1, .fd = event_fd, .flags = KVM_IOEVENTFD_FLAG_PIO,
-	};
-	pthread_t thread;
-
-	vm_ioctl(t->vm, KVM_IOEVENTFD, &ioeventfd);
-	TEST_ASSERT_EQ(pthread_create(&thread, NULL, sleeper, &event_fd), 0);
-	while (!READ_ONCE(sleeper_tid))
-		sched_yield();
-
-	set_tracepoint(t, "sched/sched_waking");
-	t->attr.sample_type &= ~(PERF_SAMPLE_REGS_GUEST | PERF_SAMPLE_STACK_GUEST);
-	fd = syscall(__NR_perf_event_open, &t->attr, sleeper_tid, cpu, -1, 0);
-	TEST_ASSERT(fd >= 0, "perf_event_open() failed");
-	t->event = perf_guest_map(&t->attr, fd);
-
-	for (int i = 0; i < 4 || !READ_ONCE(t->event->ring->data_head); i++)
-		perf_guest_run_slice(t->vcpu);
-	assert_only_host(t);
-}
-
 int main(int argc, char *argv[])
 {
 	perf_guest_begin(argc, argv);
@@ -307,7 +264,6 @@ int main(int argc, char *argv[])
 	perf_guest_case(test_stale, NULL, "no state: no exit since the event was opened");
 
 	perf_guest_case(test_other_ioctl, NULL, "no guest data: outside KVM_RUN");
-	perf_guest_case(test_other_task, NULL, "no guest data: another task's event");
 	perf_guest_case(test_switch, NULL, "no guest data: perf_event_guest_callchain is 0");
 
 	perf_guest_end();

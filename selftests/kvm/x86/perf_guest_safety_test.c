@@ -341,8 +341,11 @@ static void test_pkru(const void *arg)
 	t->regs.rax = -1U;
 	tiny_set_leaf(t, "\x0f\x01\xef\xeb\xfe", 5);	/* wrpkru; jmp . */
 	t->leaf += 3;
-	for (int i = 0; i < 4; i++)
-		assert_good(t);
+	assert_good(t);
+
+	/* Make KVM forget the page, in case it looked it up before WRPKRU. */
+	TEST_ASSERT_EQ(mprotect(tiny_hva(t, t->top - PAGE_SIZE), PAGE_SIZE, PROT_READ), 0);
+	assert_good(t);
 
 	/* The guest has kept its value. */
 	tiny_set_leaf(t, "\x0f\x01\xee\xeb\xfe", 5);	/* rdpkru; jmp . */
