@@ -110,7 +110,7 @@ static bool is_stack_root(const char *name)
 static void weigh_list(struct guest_fit *fit, const struct guest_image *image, u64 bias,
 		       const struct guest_evidence *ev)
 {
-	unsigned int roots = 0;
+	unsigned int roots = 0, entries = 0, syscalls = 0;
 
 	for (size_t i = 0; i < ev->nr; i++) {
 		const struct guest_clue *clue = &ev->clues[i];
@@ -131,6 +131,10 @@ static void weigh_list(struct guest_fit *fit, const struct guest_image *image, u
 			fit->score += addr == start;
 			if (is_stack_root(sym->name))
 				roots += clue->count;
+			if (!strcmp(sym->name, "do_syscall_64"))
+				syscalls += clue->count;
+			if (!clue->leaf && !strcmp(sym->name, "entry_SYSCALL_64_after_hwframe"))
+				entries += clue->count;
 		} else if (addr != start || clue->leaf) {
 			/* Padding is so small a part of the text that each counts for more. */
 			count(fit, SCORE_MISS);
@@ -138,6 +142,10 @@ static void weigh_list(struct guest_fit *fit, const struct guest_image *image, u
 		}
 	}
 	fit->score += fit->hits > 0;
+
+	/* The entry code keeps its place in a rebuild, and what it calls does not. */
+	if (entries >= 4 && syscalls * 16 < entries)
+		fit->misses += fit->hits;
 
 	if (!image->is_linux || image->is_module || !fit->hits || !ev->nr_deep)
 		return;
