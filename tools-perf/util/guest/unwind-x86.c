@@ -80,6 +80,12 @@ static bool is_iret_frame(const struct guest_cursor *c, const u64 iret[IRET_WORD
 	return !(cs & 7) && (!is_64bit(c) || (ss <= 0xff && (s64)iret[IRET_IP] < 0));
 }
 
+/* Is a frame at @addr the last thing on its stack?  That ends with a page, bar some padding. */
+static bool tops_stack(const struct guest_cursor *c, u64 addr)
+{
+	return (-(addr + IRET_WORDS * c->word_size) & 0xfff) <= 16;
+}
+
 /* Move @c to the code that was interrupted, by the frame that the CPU left at @addr. */
 enum guest_step guest_x86__load_iret_frame(struct guest_cursor *c, u64 addr)
 {
@@ -89,7 +95,7 @@ enum guest_step guest_x86__load_iret_frame(struct guest_cursor *c, u64 addr)
 		return GUEST_STEP_NO_STACK;
 
 	/* A kernel thread has an empty frame where others have user mode's. */
-	if (!iret[IRET_IP] && !iret[IRET_CS])
+	if (!iret[IRET_IP] && !iret[IRET_CS] && tops_stack(c, addr))
 		return GUEST_STEP_END;
 
 	if (!is_iret_frame(c, iret))
@@ -125,16 +131,12 @@ static u64 pt_regs_size(const struct guest_cursor *c)
 	return pt_regs_words(c) * c->word_size;
 }
 
-/*
- * User mode's frame is at the top of a kernel stack, which ends with a page,
- * bar some padding.
- */
+/* User mode's frame is at the top of a kernel stack. */
 static bool enter_user(struct guest_cursor *c, u64 addr)
 {
-	u64 padding = -(addr + IRET_WORDS * c->word_size) & 0xfff;
 	u64 iret[IRET_WORDS];
 
-	if (padding > 16 || !read_iret_frame(c, addr, iret) || !is_user(iret) ||
+	if (!tops_stack(c, addr) || !read_iret_frame(c, addr, iret) || !is_user(iret) ||
 	    !is_iret_frame(c, iret))
 		return false;
 
