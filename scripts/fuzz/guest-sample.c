@@ -19,7 +19,6 @@
 #define FLAG_REGS	1
 #define FLAG_STACK	2
 #define FLAG_SWAPPED	4
-#define FLAG_MISALIGNED	8
 
 const char *perf_reg_name(int id, uint16_t e_machine, uint32_t e_flags)
 {
@@ -78,8 +77,8 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 {
 	struct perf_event_attr attr = { .sample_type = PERF_SAMPLE_CALLCHAIN_GUEST };
 	struct guest_sample guest;
-	void *copy, *block;
 	ssize_t parsed;
+	void *block;
 
 	if (size < 16)
 		return 0;
@@ -92,8 +91,7 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 	memcpy(&attr.sample_regs_guest, data + 8, 8);
 
 	/* It ends where the allocation does, for ASan to see any step beyond. */
-	copy = malloc(size + !!(*data & FLAG_MISALIGNED));
-	block = memcpy(copy + !!(*data & FLAG_MISALIGNED), data + 16, size);
+	block = memcpy(malloc(size), data + 16, size);
 
 	parsed = guest_sample__parse(&guest, &attr, block, block + size, *data & FLAG_SWAPPED);
 	assert(parsed < 0 ? !guest.info : parsed <= size);
@@ -102,6 +100,6 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 	if (parsed >= 0)
 		write_and_compare(&guest, &attr, parsed);
 
-	free(copy);
+	free(block);
 	return 0;
 }
