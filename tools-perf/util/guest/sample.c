@@ -128,7 +128,7 @@ ssize_t guest_sample__parse(struct guest_sample *guest, const struct perf_event_
 	const u64 *size;
 
 	*guest = parsed;
-	if (block > end || (uintptr_t)block % __alignof__(u64))
+	if (block > end)
 		return -EFAULT;
 
 	size = cursor__take(&c, sizeof(*size));
