@@ -45,6 +45,8 @@
 /* Data amid code can hide where an instruction begins: forgive one sample in so many. */
 #define HITS_PER_MISS		64
 
+/* So few are always worth trying. */
+#define FEW_PLACES		64
 /* 256 MiB of code. */
 #define MAX_PLACES		65536
 
@@ -196,10 +198,14 @@ static void try_exe(struct guest_search *s, struct guest_file *file)
 		try_place(s, place, DOUBT_GIVEN);
 	} else if (!place.image->align) {
 		try_place(s, place, DOUBT_LINKED);
-	} else if (*s->credit > 0) {
+	} else {
 		nr = (place.image->end - place.image->start - 1) / GUEST_PROGRAM_PAGE + 1;
 		nr = min_t(u64, nr, MAX_PLACES);
-		*s->credit -= nr;
+		if (nr > FEW_PLACES && *s->credit <= 0)
+			return;
+
+		/* That a place has no call there is quick to see. */
+		*s->credit -= s->is_ip ? nr : nr / 32;
 		doubt = DOUBT_SEARCHED + ilog2(nr * count_files(GUEST_FILE_EXE));
 
 		place.bias = round_down(s->addr - place.image->start, GUEST_PROGRAM_PAGE);

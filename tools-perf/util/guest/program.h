@@ -34,8 +34,8 @@ struct guest_place {
  * @vm:       the VM, for the options that apply to it
  * @addr:     the address
  * @is_ip:    @addr is an IP; otherwise, the last byte of a call
- * @credit:   is charged for each place tried.  Without any, files whose address
- *            is unknown are passed over.
+ * @credit:   is charged for each place tried.  Without any, large files whose
+ *            address is unknown are passed over.
  * @best:     the likeliest place
  * @second:   the likeliest that has other code at @addr
  */
