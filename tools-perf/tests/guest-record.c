@@ -94,12 +94,12 @@ static int test__events(struct test_suite *test __maybe_unused, int subtest __ma
 
 	for (size_t i = 0; i < ARRAY_SIZE(guest); i++) {
 		TEST_ASSERT_VAL(guest[i], !configure(&a, guest[i], CALLCHAIN_FP, "fp") &&
-					  (a.sample_type & PERF_SAMPLE_CALLCHAIN_GUEST) &&
-					  !a.precise_ip && !a.exclude_guest);
+				(a.sample_type & PERF_SAMPLE_CALLCHAIN_GUEST) &&
+				!a.precise_ip && !a.exclude_guest);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(host); i++) {
 		TEST_ASSERT_VAL(host[i], !configure(&a, host[i], CALLCHAIN_FP, "fp") &&
-					 !(a.sample_type & PERF_SAMPLE_GUEST_TYPE));
+				!(a.sample_type & PERF_SAMPLE_GUEST_TYPE));
 	}
 
 	TEST_ASSERT_VAL("dwarf", !configure(&a, "cpu-clock", CALLCHAIN_DWARF, "auto"));

@@ -78,10 +78,10 @@ static int check_good(const struct guest_sample *guest)
 	TEST_ASSERT_VAL("no such register", guest_sample__reg(guest, 64 + 7, &v));
 
 	TEST_ASSERT_VAL("word", !guest_sample__read_word(guest, SP + 4, 8, &v) &&
-				v == 0x0c0b0a0908070605ULL);
+			v == 0x0c0b0a0908070605ULL);
 	TEST_ASSERT_VAL("half", !guest_sample__read_word(guest, SP + 8, 4, &v) && v == 0x0c0b0a09);
 	TEST_ASSERT_VAL("top", !guest_sample__read_word(guest, TOP, 8, &v) &&
-			       v == 0x2827262524232221ULL);
+			v == 0x2827262524232221ULL);
 	TEST_ASSERT_VAL("below the copy", guest_sample__read_word(guest, SP - 1, 4, &v));
 	TEST_ASSERT_VAL("past the valid bytes", guest_sample__read_word(guest, SP + 8, 8, &v));
 	TEST_ASSERT_VAL("past the top", guest_sample__read_word(guest, TOP + 4, 8, &v));

@@ -121,7 +121,7 @@ static const char *refusal(int err)
 			return "the sysctl kernel.perf_event_guest_callchain is 0";
 		return "they need CAP_PERFMON, or kernel.perf_event_paranoid at 1 or less";
 	case EPERM:
-		return "lockdown or a security policy forbids it (lockdown allows --guest-call-graph=fp)";
+		return "lockdown or a security policy forbids it (try --guest-call-graph=fp)";
 	default:
 		return strerror(err);
 	}
