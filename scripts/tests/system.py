@@ -245,13 +245,13 @@ def judge_frames(text: str, vmlinux: Path, kallsyms: str) -> dict[str, Any]:
 
 
 def check_frames(data: str, vmlinux: Path, kallsyms: str, *options: str,
-                 least: int = 2000, percent: float = 99) -> dict[str, Any]:
+                 least: int = 2000, percent: float = 99, exact: bool = True) -> dict[str, Any]:
     """The independent checker confirms every frame, and enough chains are whole."""
     text = perf("script", "-i", data, "--no-inline", "-F", "misc,ip,sym,dso", *options).stdout
     verdict = judge_frames(text, vmlinux, kallsyms)
     note(json.dumps(verdict))
     assert verdict["samples"] >= least, "too few samples"
-    assert not verdict["unconfirmed"], "frames that the machine code does not bear out"
+    assert not (exact and verdict["unconfirmed"]), "frames that the machine code does not bear out"
     assert verdict["percent"] >= percent, "too few whole chains"
     return verdict
 
