@@ -59,7 +59,7 @@ suite_update() {
 
 # suite_apt SUITE apt-get|apt-cache ARG...
 suite_apt() {
-	locked "apt-$1" suite_update "$1" || return
+	locked "apt-$1-${APT_ARCH:-amd64}" suite_update "$1" || return
 	suite_run "$@"
 }
 
@@ -100,4 +100,38 @@ unpack_packages() {
 		step "unpacking $package" dpkg -x "$deb" "$dir.part"
 	done
 	mv "$dir.part" "$dir"
+}
+
+# Print the path of an arm64 file system: the arm64 host's programs, and the
+# libraries to build its perf against.
+arm64_root() {
+	[ -d "$CACHE/arm64-root" ] || APT_ARCH=arm64 locked arm64-root unpack_arm64_root >&2 || return
+	echo "$CACHE/arm64-root"
+}
+
+unpack_arm64_root() {
+	local root=$CACHE/arm64-root.part suite archives name link packages=(
+		bash busybox-static coreutils dash findutils grep mawk sed tar qemu-system-arm
+		libc6-dev libdw-dev liblzma-dev libtraceevent-dev libzstd-dev uuid-dev zlib1g-dev)
+
+	[ ! -d "${root%.part}" ] || return 0
+	suite=$(debian_codename)
+	archives=$(suite_state "$suite")/archives
+	mkdir -p "$archives/partial"
+	step "fetching arm64 packages" suite_apt "$suite" apt-get install -y --download-only \
+		--no-install-recommends "${packages[@]}"
+
+	rm -rf "$root"
+	for name in bin lib sbin; do
+		mkdir -p "$root/usr/$name"
+		ln -s "usr/$name" "$root/$name"
+	done
+	for name in "$archives"/*.deb; do
+		dpkg-deb --fsys-tarfile "$name" | tar -x --keep-directory-symlink -C "$root"
+	done
+	find "$root/usr/lib" -lname '/*' | while read -r link; do
+		ln -sfnr "$root$(readlink "$link")" "$link"
+	done
+	ln -s mawk "$root/usr/bin/awk"
+	mv "$root" "${root%.part}"
 }

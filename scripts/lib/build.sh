@@ -13,6 +13,35 @@ read -ra PERF_FLAGS <<<"LIBUNWIND=1 NO_LIBBPF=1 BUILD_BPF_SKEL=0 NO_JEVENTS=1 NO
 	NO_BABELTRACE2=1 NO_LIBDEBUGINFOD=1 PYTHON=/usr/bin/python3 \
 	PYTHON_CONFIG=/usr/bin/python3-config ${LAB_PERF_FLAGS:-}"
 
+# The architecture that is built for, and what tells a makefile so.
+LAB_ARCH=x86 CROSS='' CROSS_FLAGS=()
+
+# From here on, build for arm64, against arm64_root.  Needs apt.sh.
+use_arm64() {
+	LAB_ARCH=arm64 CROSS=aarch64-linux-gnu-
+	CROSS_FLAGS=(ARCH=arm64 CROSS_COMPILE="$CROSS")
+	KERNEL_PACKAGES+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
+	PERF_PACKAGES=(pkg-config)
+	PERF_FLAGS+=(LIBUNWIND= NO_LIBPYTHON=1 NO_SLANG=1 PKG_CONFIG=pkg-config)
+}
+
+# The name of this architecture's perf or selftests under $BUILD and $OUT.
+for_arch() {
+	echo "$1${CROSS:+-$LAB_ARCH}"
+}
+
+# with_libraries CMD...: run a build of programs, with $cc set to their compiler.
+with_libraries() {
+	local cc="ccache gcc" root
+
+	if [ "$CROSS" ]; then
+		root=$(arm64_root) || exit
+		cc="ccache ${CROSS}gcc --sysroot=$root"
+		local -x PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$root/usr/lib/${CROSS%-}/pkgconfig
+	fi
+	"$@"
+}
+
 # From here on, build the unpatched base, beside the work tree's builds.
 use_base() {
 	TREE=$CACHE/base/tree BUILD=$CACHE/base/build OUT=$CACHE/base/out
@@ -50,11 +79,12 @@ snapshot() {
 	publish "$dir" "$link"
 }
 
-# A kernel's name lists its fragments: x86-debug is x86.config plus debug.config.
+# A kernel's name lists its fragments, after common.config: x86-debug has
+# x86.config and debug.config.
 fragments() {
 	local part
 
-	for part in ${1//-/ }; do
+	for part in common ${1//-/ }; do
 		echo "$ROOT/scripts/config/$part.config"
 	done
 }
@@ -64,7 +94,7 @@ kmake() {
 	local build=$BUILD/$1
 	shift
 	# The flags of a calling make are not meant for the kernel's.
-	MAKEFLAGS='' make -C "$TREE" O="$build" CC="ccache gcc" -j"$JOBS" "$@"
+	MAKEFLAGS='' make -C "$TREE" O="$build" "${CROSS_FLAGS[@]}" CC="ccache ${CROSS}gcc" -j"$JOBS" "$@"
 }
 
 configure_kernel() {
@@ -78,8 +108,9 @@ configure_kernel() {
 }
 
 compile_kernel() {
-	local build=$BUILD/$1 files
+	local build=$BUILD/$1 files targets=(bzImage modules)
 
+	[ "$LAB_ARCH" = x86 ] || targets=(Image)
 	mapfile -t files < <(fragments "$1")
 	step "configuring the $1 kernel" configure_kernel "$1"
 	grep -h '^CONFIG_' "${files[@]}" | grep -vxFf "$build/.config" | sed 's/=.*//' |
@@ -87,8 +118,9 @@ compile_kernel() {
 			grep -qx "# $option is not set" "${files[@]}" || say "note: $option did not take effect"
 		done || true
 	step "building the $1 kernel (the first time, a quarter of an hour on two cores)" \
-		kmake "$1" bzImage modules
-	cp "$build"/{arch/x86/boot/bzImage,vmlinux,.config} "$2"
+		kmake "$1" "${targets[@]}"
+	cp "$build"/{"arch/$LAB_ARCH/boot/${targets[0]}",vmlinux,.config} "$2"
+	[ -e "$build/modules.order" ] || return 0
 	sed 's/\.o$/.ko/' "$build/modules.order" | (cd "$build" && xargs -r cp -t "$2")
 }
 
@@ -97,22 +129,25 @@ build_kernel() {
 	local stamp
 
 	stamp=$({
-		sources . :^tools :^Documentation :^MAINTAINERS
+		sources . :^tools :^Documentation :^MAINTAINERS :^arch
+		sources "arch/$LAB_ARCH"
 		fragments "$1" | xargs -d '\n' cat
 	} | sha256sum)
 	locked "build-$1" snapshot "$1" "$stamp" compile_kernel "$1"
 }
 
 compile_perf() {
-	local build=$BUILD/perf
+	local name build
 
+	name=$(for_arch perf)
+	build=$BUILD/$name
 	need_packages "${PERF_PACKAGES[@]}"
 	mkdir -p "$build"
 	# perf finds its scripts and tests under the prefix: the published link.
-	MAKEFLAGS='' step "building perf" make -C "$TREE/tools/perf" -f Makefile.perf O="$build" \
-		-j"$JOBS" CC="ccache gcc" CXX="ccache g++" "${PERF_FLAGS[@]}" \
-		prefix="$OUT/perf" DESTDIR="$1/root" install-bin
-	mv "$1/root$OUT/perf"/* "$1"
+	MAKEFLAGS='' step "building $name" make -C "$TREE/tools/perf" -f Makefile.perf O="$build" \
+		-j"$JOBS" "${CROSS_FLAGS[@]}" CC="$cc" CXX="ccache ${CROSS}g++" "${PERF_FLAGS[@]}" \
+		prefix="$OUT/$name" DESTDIR="$1/root" install-bin
+	mv "$1/root$OUT/$name"/* "$1"
 	rm -r "$1/root"
 }
 
@@ -123,7 +158,7 @@ build_perf() {
 		sources tools :^tools/testing
 		echo "${PERF_FLAGS[@]}"
 	} | sha256sum)
-	locked build-perf snapshot perf "$stamp" compile_perf
+	locked "build-$(for_arch perf)" snapshot "$(for_arch perf)" "$stamp" with_libraries compile_perf
 }
 
 # install_selftests BUILD DIR PROGRAM...: these programs of the kvm collection alone.
@@ -133,24 +168,26 @@ install_selftests() {
 
 	need_packages uuid-dev
 	mkdir -p "$build"
-	MAKEFLAGS='' make -C "$TREE" O="$build" -j"$JOBS" headers &&
+	MAKEFLAGS='' make -C "$TREE" O="$build" "${CROSS_FLAGS[@]}" -j"$JOBS" headers &&
 		MAKEFLAGS='' make -C "$TREE/tools/testing/selftests" O="$build" -j"$JOBS" \
-			CC="ccache gcc" TARGETS=kvm FORCE_TARGETS=1 TEST_GEN_PROGS_x86="$*" \
-			TEST_PROGS_x86= TEST_GEN_PROGS_EXTENDED_x86= KSFT_INSTALL_PATH="$dir" install
+			"${CROSS_FLAGS[@]}" CC="${cc:-ccache gcc}" TARGETS=kvm FORCE_TARGETS=1 \
+			"TEST_GEN_PROGS_$LAB_ARCH=$*" "TEST_PROGS_$LAB_ARCH=" \
+			"TEST_GEN_PROGS_EXTENDED_$LAB_ARCH=" KSFT_INSTALL_PATH="$dir" install
 }
 
 compile_selftests() {
 	local programs
 
 	mapfile -t programs < <(git -C "$TREE" diff --name-only --diff-filter=A \
-		--relative=tools/testing/selftests/kvm/ base | sed -nE 's,^((x86/)?[^/]*_test)\.c$,\1,p')
+		--relative=tools/testing/selftests/kvm/ base | sed -nE "s,^(($LAB_ARCH/)?[^/]*_test)\.c\$,\1,p")
 	((${#programs[@]})) || die "the series adds no selftest"
-	step "building the selftests" install_selftests "$BUILD/selftests" "$1" "${programs[@]}"
+	step "building the $(for_arch selftests)" install_selftests "$BUILD/$(for_arch selftests)" "$1" "${programs[@]}"
 }
 
 build_selftests() {
 	local stamp
 
-	stamp=$(sources tools/{testing/selftests,include,arch} include/uapi arch/x86/include/uapi | sha256sum)
-	locked build-selftests snapshot selftests "$stamp" compile_selftests
+	stamp=$(sources tools/{testing/selftests,include,arch} include/uapi "arch/$LAB_ARCH/include/uapi" | sha256sum)
+	locked "build-$(for_arch selftests)" snapshot "$(for_arch selftests)" "$stamp" \
+		with_libraries compile_selftests
 }

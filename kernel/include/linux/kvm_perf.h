@@ -27,6 +27,7 @@ struct perf_guest_sample;
  * @info: The mode, and unless refused the roots, entry point and PAC mask.
  * @status: PERF_GUEST_STATUS_OK, or why the guest's memory is off limits.
  * @has_ip: @ip is known.  Most refusals still give that.
+ * @nr_regs: The number of @regs, if they were asked for and are not refused.
  * @ip: The instruction pointer.
  * @sp: The stack pointer.
  * @fp: The frame pointer.
@@ -38,6 +39,7 @@ struct kvm_perf_state {
 	struct perf_guest_info info;
 	u8 status;
 	bool has_ip;
+	u8 nr_regs;
 	gva_t ip, sp, fp, stack_base;
 	struct kvm_arch_perf_state arch;
 	u64 regs[KVM_ARCH_PERF_NR_REGS];
@@ -133,6 +135,12 @@ static inline void kvm_perf_set_mode(struct kvm_perf_reader *r, bool user)
 	r->gva = -1UL;
 }
 
+/* The last read failed as it does past the end of a stack, and not by accident. */
+static inline bool kvm_perf_hit_guard(const struct kvm_perf_reader *r)
+{
+	return r->status == PERF_GUEST_STATUS_UNMAPPED || r->status == PERF_GUEST_STATUS_PRIVILEGE;
+}
+
 /* The guest may be writing there, so read once. */
 static inline u64 kvm_perf_load(const void *kaddr, unsigned int size)
 {
@@ -151,9 +159,9 @@ static inline bool kvm_perf_read(struct kvm_perf_reader *r, gva_t gva,
 	return kaddr;
 }
 
-/* A caller's frame: where it resumes, its frame pointer, and in which mode. */
+/* A caller: where it resumes, on which stack, and in which mode.  0 is unknown. */
 struct kvm_perf_frame {
-	u64 ip, fp;
+	u64 ip, sp, fp;
 	bool user;
 };
 
@@ -175,17 +183,24 @@ void kvm_arch_perf_get_state(struct kvm_vcpu *vcpu, struct kvm_perf_state *state
 u8 kvm_arch_perf_translate(struct kvm_perf_reader *r, gva_t gva,
 			   struct kvm_perf_page *page);
 
-/* Unwind through a frame pointer that is not word aligned; return a status. */
-u8 kvm_arch_perf_tagged_frame(struct kvm_perf_reader *r, struct kvm_perf_frame *frame);
+/*
+ * @frame->fp is unaligned, or leads to no return address.  Linux marks the saved
+ * registers of an exception in such ways: unwind through those, or return a status.
+ */
+u8 kvm_arch_perf_exception_frame(struct kvm_perf_reader *r, struct kvm_perf_frame *frame);
 
 /*
- * Return where the stack that ends at host address @top was entered from, or 0,
- * and in @user whether that is the user's stack.  At least 64 bytes below @top
- * can be read.  Unless @is_top, it is only the end of a page that may be the top:
- * tell a link only if that proves it, i.e. if it leads to user mode.
+ * Fill in @link for the stack in @seg, which ends at host address @top.  At least
+ * 64 bytes below @top can be read.  Unless @is_top, it is only the end of a page
+ * that may be the top: return true if the stack's contents prove that it is.
  */
-gva_t kvm_arch_perf_stack_link(struct kvm_perf_reader *r, const void *top,
-			       bool is_top, bool *user);
+bool kvm_arch_perf_stack_link(struct kvm_perf_reader *r, const struct perf_guest_segment *seg,
+			      const void *top, bool is_top, struct kvm_perf_frame *link);
+
+/* The address that a function returns to, if it has saved @word for that. */
+#ifndef kvm_arch_perf_return_address
+#define kvm_arch_perf_return_address(info, word) (word)
+#endif
 
 /* A vCPU's state at its last exit.  Valid if @epoch is the current one. */
 struct kvm_perf_exit {
@@ -193,10 +208,20 @@ struct kvm_perf_exit {
 	struct kvm_perf_state state;
 };
 
-/* Return the state that the host is working for, or NULL and the reason. */
-struct kvm_perf_state *kvm_arch_perf_exit_state(struct kvm_vcpu *vcpu, u8 *status);
+struct kvm_perf_state *kvm_perf_exit_state(struct kvm_vcpu *vcpu, u8 *status);
+void kvm_perf_save_exit(struct kvm_vcpu *vcpu);
+void kvm_perf_drop_exit(struct kvm_vcpu *vcpu);
 void kvm_perf_register_exits(void);
 void kvm_perf_unregister_exits(void);
+
+/* kvm_entry and kvm_exit, with probes that drop and save the state. */
+extern const struct kvm_perf_probe {
+	struct tracepoint *tracepoint;
+	void *func;
+} kvm_arch_perf_probes[2];
+
+/* The vCPU waits for an interrupt, or is powered off. */
+bool kvm_arch_perf_is_halted(struct kvm_vcpu *vcpu);
 
 #else
 

@@ -79,12 +79,24 @@ static __always_inline bool kvm_perf_read_frame(struct kvm_perf_reader *r, gva_t
 	return true;
 }
 
+/* End a chain with where user mode entered the kernel. */
+static u8 kvm_perf_enter_user(struct perf_guest_sample *gs, u64 ip)
+{
+	if (gs->attr->exclude_callchain_user)
+		return PERF_GUEST_STATUS_OK;
+	if (gs->chain.nr == gs->chain.max_stack)
+		return PERF_GUEST_STATUS_LIMIT;
+
+	perf_guest_sample_leaf(gs, true, ip, true);
+	return PERF_GUEST_STATUS_OK;
+}
+
 static __always_inline u8 kvm_perf_walk_frames(struct kvm_perf_reader *r,
 					       struct perf_guest_sample *gs, unsigned int word)
 {
 	const struct kvm_perf_state *state = r->state;
 	unsigned int stacks = gs->attr->guest_max_stacks;
-	u64 fp = state->fp, floor = state->sp, ip;
+	u64 fp = state->fp, floor = state->sp;
 	gva_t base = state->stack_base;
 
 	/* A program without frame pointers must not get its heap sampled. */
@@ -93,37 +105,37 @@ static __always_inline u8 kvm_perf_walk_frames(struct kvm_perf_reader *r,
 
 	while (fp) {
 		gva_t gva = base + fp;
+		u64 next, ip = 0;
 
 		/* Callers are higher up, unless on another stack.  This ends loops. */
 		if (fp < floor && !--stacks)
 			return PERF_GUEST_STATUS_LIMIT;
 		floor = fp + 1;
 
-		if (likely(IS_ALIGNED(gva, word))) {
-			if (!kvm_perf_read_frame(r, gva, word, &fp, &ip))
-				return r->status;
-		} else {
+		if (likely(IS_ALIGNED(gva, word)) && !kvm_perf_read_frame(r, gva, word, &next, &ip))
+			return r->status;
+
+		if (unlikely(!ip)) {
 			struct kvm_perf_frame frame = { .fp = fp };
-			u8 status = kvm_arch_perf_tagged_frame(r, &frame);
+			u8 status = kvm_arch_perf_exception_frame(r, &frame);
 
-			if (status)
-				return status;
-
-			if (frame.user) {
-				if (gs->attr->exclude_callchain_user)
-					break;
-				if (gs->chain.nr == gs->chain.max_stack)
-					return PERF_GUEST_STATUS_LIMIT;
-				if (frame.ip)
-					perf_guest_sample_leaf(gs, true, frame.ip, true);
+			/* Just the outermost frame. */
+			if (status == PERF_GUEST_STATUS_BAD_FRAME && IS_ALIGNED(gva, word))
 				break;
-			}
-			fp = frame.fp;
+			if (status || !frame.ip)
+				return status;
+			if (frame.user)
+				return kvm_perf_enter_user(gs, frame.ip);
+
+			next = frame.fp;
 			ip = frame.ip;
+		} else {
+			ip = kvm_arch_perf_return_address(&state->info, ip);
+			if (!ip)
+				break;
 		}
 
-		if (!ip)
-			break;
+		fp = next;
 		if (ip >= PERF_CONTEXT_MAX)
 			return PERF_GUEST_STATUS_BAD_FRAME;
 		if (perf_callchain_store(&gs->chain, ip))
@@ -183,13 +195,13 @@ bool kvm_perf_sample(struct perf_guest_sample *gs)
 	bool user;
 	u8 status;
 
-	if (gs->in_guest && kvm_arch_pmi_in_guest(vcpu)) {
+	if (kvm_arch_pmi_in_guest(vcpu)) {
 		now.info = (struct perf_guest_info) { };
 		kvm_arch_perf_get_state(vcpu, &now, want_regs);
 		state = &now;
 		status = now.status;
 	} else if (!gs->in_guest && vcpu && vcpu->wants_to_run) {
-		state = kvm_arch_perf_exit_state(vcpu, &status);
+		state = kvm_perf_exit_state(vcpu, &status);
 	} else {
 		return false;
 	}
@@ -213,7 +225,7 @@ bool kvm_perf_sample(struct perf_guest_sample *gs)
 	if (status < PERF_GUEST_STATUS_PROTECTED) {
 		gs->info = state->info;
 		gs->regs = state->regs;
-		gs->nr_regs = want_regs ? ARRAY_SIZE(state->regs) : 0;
+		gs->nr_regs = want_regs ? state->nr_regs : 0;
 	}
 	gs->info.vm_id = vcpu->kvm->perf_id;
 	gs->info.vcpu_id = vcpu->vcpu_id;

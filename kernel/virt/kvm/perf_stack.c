@@ -10,9 +10,8 @@ struct kvm_perf_stacks {
 	struct perf_guest_sample *gs;
 	unsigned int nr_chunks;
 	u32 room;
-	/* Where the last stack was entered from, or 0. */
-	gva_t link;
-	bool link_is_user;
+	/* Where the last stack was entered from. */
+	struct kvm_perf_frame link;
 };
 
 /* How far @address is from the next byte that an earlier segment holds. */
@@ -38,8 +37,8 @@ static u8 kvm_perf_find_top(struct kvm_perf_reader *r, struct kvm_perf_stacks *s
 	u32 align = s->gs->attr->guest_stack_align;
 	const void *top = NULL;
 
-	s->link = 0;
-	s->link_is_user = false;
+	s->link.sp = 0;
+	s->link.user = false;
 
 	while (!align || !IS_ALIGNED(gva, align)) {
 		const void *kaddr = kvm_perf_map_gva(r, gva);
@@ -47,8 +46,7 @@ static u8 kvm_perf_find_top(struct kvm_perf_reader *r, struct kvm_perf_stacks *s
 
 		if (!kaddr) {
 			/* A guard page is what ends most stacks. */
-			if (top && (r->status == PERF_GUEST_STATUS_UNMAPPED ||
-				    r->status == PERF_GUEST_STATUS_PRIVILEGE))
+			if (top && kvm_perf_hit_guard(r))
 				break;
 			return r->status;
 		}
@@ -74,15 +72,12 @@ static u8 kvm_perf_find_top(struct kvm_perf_reader *r, struct kvm_perf_stacks *s
 		if (!gva)
 			break;
 
-		if (!r->user) {
-			s->link = kvm_arch_perf_stack_link(r, top, false, &s->link_is_user);
-			if (s->link_is_user)
-				return PERF_GUEST_STATUS_OK;
-		}
+		if (!r->user && kvm_arch_perf_stack_link(r, seg, top, false, &s->link))
+			return PERF_GUEST_STATUS_OK;
 	}
 
 	if (top && !r->user)
-		s->link = kvm_arch_perf_stack_link(r, top, true, &s->link_is_user);
+		kvm_arch_perf_stack_link(r, seg, top, true, &s->link);
 
 	return PERF_GUEST_STATUS_OK;
 }
@@ -91,20 +86,23 @@ static u8 kvm_perf_find_top(struct kvm_perf_reader *r, struct kvm_perf_stacks *s
 static u8 kvm_perf_find_stacks(struct kvm_perf_reader *r, struct perf_guest_sample *gs,
 			       u32 room, bool into_user)
 {
-	struct kvm_perf_stacks s = { .gs = gs, .room = room, .link = r->state->sp };
+	struct kvm_perf_stacks s = {
+		.gs = gs,
+		.room = room,
+		.link = { .sp = r->state->sp, .fp = r->state->fp },
+	};
 
 	for (;;) {
 		struct perf_guest_segment *seg = &gs->segments[gs->nr_segments];
 		bool is_link = gs->nr_segments;
 		u8 status;
 
-		*seg = (struct perf_guest_segment) { .address = s.link };
+		*seg = (struct perf_guest_segment) { .address = s.link.sp };
 		status = kvm_perf_find_top(r, &s, seg);
 
 		if (!seg->valid) {
 			/* What looked like a link was just a word. */
-			if (is_link && (status == PERF_GUEST_STATUS_UNMAPPED ||
-					status == PERF_GUEST_STATUS_PRIVILEGE))
+			if (is_link && status == r->status && kvm_perf_hit_guard(r))
 				return PERF_GUEST_STATUS_OK;
 			return status;
 		}
@@ -112,14 +110,14 @@ static u8 kvm_perf_find_stacks(struct kvm_perf_reader *r, struct perf_guest_samp
 		gs->nr_segments++;
 		s.room = round_down(s.room, sizeof(u64));
 
-		if (status || !s.link || (s.link_is_user && !into_user) ||
-		    !kvm_perf_until_copied(gs, s.link))
+		if (status || !s.link.sp || (s.link.user && !into_user) ||
+		    !kvm_perf_until_copied(gs, s.link.sp))
 			return status;
 
 		if (gs->nr_segments == gs->attr->guest_max_stacks)
 			return PERF_GUEST_STATUS_LIMIT;
 
-		if (s.link_is_user)
+		if (s.link.user)
 			kvm_perf_set_mode(r, true);
 	}
 }
@@ -145,7 +143,7 @@ static struct range kvm_perf_text(const struct kvm_perf_state *state,
 	struct range text = DEFINE_RANGE(attr->guest_text_start, attr->guest_text_end - 1);
 
 	if (!attr->guest_text_end) {
-		text = kvm_arch_perf_linux_text(state->info.mode & PERF_GUEST_MODE_64BIT);
+		text = kvm_arch_perf_linux_text(&state->info);
 
 		if (state->ip < text.start || state->ip > text.end) {
 			text.start = state->ip - min(state->ip, KVM_PERF_SCAN_REACH);
@@ -164,7 +162,7 @@ static __always_inline bool kvm_perf_scan_chunk(struct perf_guest_sample *gs,
 	const void *end = PTR_ALIGN_DOWN(chunk->iov_base + chunk->iov_len, word);
 
 	for (const void *p = PTR_ALIGN(chunk->iov_base, word); p < end; p += word) {
-		u64 ip = kvm_perf_load(p, word);
+		u64 ip = kvm_arch_perf_return_address(&gs->info, kvm_perf_load(p, word));
 
 		if (ip - text.start <= text.end - text.start &&
 		    perf_callchain_store(&gs->chain, ip))

@@ -323,7 +323,8 @@ static void check(const struct perf_event_attr *attr, const struct perf_guest_sa
 		TEST_ASSERT(!s->abi && !s->nr_segments && s->nr_guest <= 2 &&
 			    !(info->root[0] | info->root[1] | info->entry | info->pac_mask),
 			    "Guest state in spite of status %u", info->chain_status);
-	} else if (attr->sample_type & PERF_SAMPLE_REGS_GUEST) {
+	} else if ((attr->sample_type & PERF_SAMPLE_REGS_GUEST) &&
+		   (s->abi || info->chain_status != PERF_GUEST_STATUS_UNSUPPORTED)) {
 		TEST_ASSERT_EQ(s->abi, info->mode & PERF_GUEST_MODE_64BIT ?
 				       PERF_SAMPLE_REGS_ABI_64 : PERF_SAMPLE_REGS_ABI_32);
 	}

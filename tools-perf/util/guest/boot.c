@@ -16,6 +16,7 @@
 #include "match.h"
 #include "modules.h"
 #include "pool.h"
+#include "sample.h"
 
 /* With an entry point, a reboot is all but sure to show: check less often. */
 #define CHECK_INTERVAL	32
@@ -310,12 +311,23 @@ static void update_kernel(struct guest_vm *vm, struct guest_boot *boot,
 	}
 }
 
+/* With KPTI, arm64 Linux points VBAR_EL1 at a trampoline before it has left the kernel. */
+static bool is_leaving_kernel(struct guest_vm *vm, const struct guest_boot_id *id,
+			      const struct perf_sample *sample)
+{
+	const struct guest_object *kernel = guest_vm__kernel(vm);
+
+	return id->entry_kind == PERF_GUEST_ENTRY_ARM64_VBAR && kernel &&
+	       id->entry - kernel->start >= kernel->end - kernel->start &&
+	       sample->ip - kernel->start < kernel->end - kernel->start;
+}
+
 void guest_vm__update_boot(struct guest_vm *vm, const struct perf_sample *sample)
 {
 	struct guest_boot_id id;
 	struct guest_boot *boot;
 
-	if (!guest_sample__boot_id(sample, &id))
+	if (!guest_sample__boot_id(sample, &id) || is_leaving_kernel(vm, &id, sample))
 		return;
 
 	boot = findnew_boot(vm, id);

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <linux/err.h>
 #include <linux/kernel.h>
+#include <linux/sizes.h>
 #include <linux/unaligned.h>
 #include <linux/zalloc.h>
 #include "../event.h"
@@ -47,6 +48,44 @@ static bool is_near(u64 addr, u64 ip, size_t word)
 	return addr - ip + reach < 2 * reach;
 }
 
+#define ARM64_REG_FP	29
+
+static bool near_vectors(const struct guest_sample *guest, u64 addr)
+{
+	return addr - guest->info->entry + SZ_16K < SZ_32K;
+}
+
+/*
+ * arm64 Linux always has frame records.  But for the caller of its entry code,
+ * which is near the vectors, they have nothing but return addresses.
+ */
+static size_t arm64_clues(const struct guest_sample *guest, u64 *addrs, size_t nr)
+{
+	bool in_entry_code = near_vectors(guest, addrs[0]);
+	size_t kept = 1;
+	u64 fp, lr;
+
+	if (nr == 1 && !guest_sample__reg(guest, ARM64_REG_FP, &fp)) {
+		while (nr < GUEST_SAMPLE_CLUES && !guest_sample__read_word(guest, fp + 8, 8, &lr)) {
+			u64 record = fp;
+
+			if (lr)
+				addrs[nr++] = guest_sample__return_address(guest, lr);
+			/* The empty record of an exception has x29 this far below it. */
+			if (guest_sample__read_word(guest, lr ? fp : fp - 64, 8, &fp) ||
+			    (!lr && fp <= record))
+				break;
+		}
+	}
+
+	for (size_t i = 1; i < nr; i++) {
+		if (!in_entry_code)
+			addrs[kept++] = addrs[i];
+		in_entry_code = near_vectors(guest, addrs[i]);
+	}
+	return kept;
+}
+
 size_t guest_sample__clues(const struct perf_sample *sample, u64 *addrs)
 {
 	const struct ip_callchain *chain = sample->callchain;
@@ -66,6 +105,9 @@ size_t guest_sample__clues(const struct perf_sample *sample, u64 *addrs)
 	if (!nr || !guest->info)
 		return nr;
 
+	if (guest->info->entry_kind == PERF_GUEST_ENTRY_ARM64_VBAR)
+		return arm64_clues(guest, addrs, nr);
+
 	word = guest->info->mode & PERF_GUEST_MODE_64BIT ? 8 : 4;
 	guest_sample__for_each_segment(guest, seg) {
 		const u8 *data = guest_segment__data(seg);
@@ -74,6 +116,7 @@ size_t guest_sample__clues(const struct perf_sample *sample, u64 *addrs)
 			u64 addr = word == 8 ? get_unaligned_le64(data + at) :
 					       get_unaligned_le32(data + at);
 
+			addr = guest_sample__return_address(guest, addr);
 			if (addr && is_near(addr, addrs[0], word))
 				addrs[nr++] = addr;
 		}

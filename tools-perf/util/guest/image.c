@@ -12,11 +12,13 @@
 #include <unistd.h>
 #include <linux/ctype.h>
 #include <linux/kernel.h>
+#include <linux/sizes.h>
 #include <linux/string.h>
 #include <linux/zalloc.h>
 #include "../dso.h"
 #include "../map.h"
 #include "../symbol.h"
+#include "arm64-code.h"
 #include "loader.h"
 #include "unpack.h"
 
@@ -89,11 +91,15 @@ static bool is_x86(const struct guest_image *image)
 
 bool guest_image__follows_call(const struct guest_image *image, u64 addr)
 {
+	if (image->e_machine == EM_AARCH64)
+		return arm64_image__follows_call(image, addr);
 	return is_x86(image) && x86_image__follows_call(image, addr);
 }
 
 bool guest_image__starts_insn(const struct guest_image *image, u64 addr, bool is_64bit)
 {
+	if (image->e_machine == EM_AARCH64)
+		return !(addr % ARM64_INSN_SIZE);
 	return !is_x86(image) || x86_image__starts_insn(image, addr, is_64bit);
 }
 
@@ -219,8 +225,13 @@ static int create_dso(struct guest_image *image, const char *prefix, const char 
 static void set_linux(struct guest_image *image)
 {
 	image->is_linux = true;
-	if (!image->is_module)
-		image->align = image->e_machine == EM_X86_64 ? 2 << 20 : 4096;
+	if (image->is_module)
+		return;
+
+	if (image->e_machine == EM_X86_64)
+		image->align = SZ_2M;
+	else
+		image->align = image->e_machine == EM_AARCH64 ? SZ_64K : SZ_4K;
 }
 
 /* The word that follows @key in a section. */
@@ -308,17 +319,24 @@ static const char *open_elf(struct guest_image *image, const char *path)
 		return image->path ? NULL : strerror(errno);
 	}
 
-	if (!guest__is_bzimage(magic, len) && !guest__is_compressed(magic, len)) {
+	if (guest__is_bzimage(magic, len) || guest__is_zboot(magic, len) ||
+	    guest__is_compressed(magic, len)) {
+		why = guest__unpack(&image->fd);
+		if (why)
+			return why;
+		len = max_t(ssize_t, pread(image->fd, magic, sizeof(magic), 0), 0);
+	} else if (!guest__is_arm64_image(magic, len)) {
 		if (memchr(magic, 0, len))
 			return "it is neither an ELF file nor a vmlinuz";
 		return "it is text; give symbols to --guestkallsyms, modules to --guestmodules, maps to --guest-maps";
 	}
 
-	why = guest__unpack(&image->fd);
-	if (why)
-		return why;
-	if (pread(image->fd, magic, SELFMAG, 0) != SELFMAG || memcmp(magic, ELFMAG, SELFMAG))
-		return "what it unpacks to is not an ELF file";
+	if (len < SELFMAG || memcmp(magic, ELFMAG, SELFMAG)) {
+		why = guest__is_arm64_image(magic, len) ? arm64_image__to_elf(&image->fd) :
+							  "what it unpacks to is not an ELF file";
+		if (why)
+			return why;
+	}
 
 	/* A name that libdw can open, and so can a child such as objdump. */
 	if (asprintf(&image->path, "/proc/%d/fd/%d", getpid(), image->fd) < 0) {
@@ -463,6 +481,8 @@ struct guest_image *guest_image__new_list(const char *name, const struct guest_s
 	image->is_module = module;
 	if (guest_image__symbol_addr(image, "entry_SYSCALL_64", &addr))
 		image->e_machine = EM_X86_64;
+	else if (guest_image__symbol_addr(image, "el0_svc", &addr))
+		image->e_machine = EM_AARCH64;
 	if (module || guest_image__symbol_addr(image, "start_kernel", &addr))
 		set_linux(image);
 

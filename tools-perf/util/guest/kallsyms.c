@@ -216,7 +216,7 @@ static bool read_offsets(const struct tables *t, size_t pos, enum encoding encod
 	}
 
 	base = text->addr - stext->addr;
-	if ((encoding == SELF_RELATIVE && base) || etext->addr - stext->addr < text->size / 2 ||
+	if ((encoding == SELF_RELATIVE && base) || etext->addr - stext->addr < text->size / 8 ||
 	    etext->addr - stext->addr > round_up(text->size, 2 << 20))
 		return false;
 

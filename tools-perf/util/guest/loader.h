@@ -13,6 +13,9 @@ struct guest_image;
 /* Read the sections and symbols of image->fd.  Returns NULL, or what is wrong. */
 const char *guest_image__read_elf(struct guest_image *image);
 void guest_image__close_elf(struct guest_image *image);
+
+/* Replace *@fd, an Image, with an anonymous ELF file.  Returns NULL, or what is wrong. */
+const char *arm64_image__to_elf(int *fd);
 #else
 static inline const char *guest_image__read_elf(struct guest_image *image __maybe_unused)
 {
@@ -21,6 +24,11 @@ static inline const char *guest_image__read_elf(struct guest_image *image __mayb
 
 static inline void guest_image__close_elf(struct guest_image *image __maybe_unused)
 {
+}
+
+static inline const char *arm64_image__to_elf(int *fd __maybe_unused)
+{
+	return guest_image__read_elf(NULL);
 }
 #endif
 

@@ -28,6 +28,8 @@
 #define X86_64_KERNEL_START	0xffffffff80000000ULL
 #define X86_64_KERNEL_SIZE	0x40000000ULL
 
+#define ARM64_BHB_VECTORS_SIZE	(3 * 0x800)
+
 /* To search for an image, try this many IPs, each at so many pages of it. */
 #define MAX_ANCHORS	4
 #define MAX_PLACES	65536U
@@ -82,6 +84,8 @@ static int weigh_code(const struct guest_image *image, u64 addr, bool leaf, bool
 	/* Data in the text. */
 	if (image->symtab.nr && !in_function)
 		return 0;
+	if (image->e_machine == EM_AARCH64)
+		return SCORE_MISS;
 	/* It can be where an interrupt came, or a label. */
 	return guest_image__starts_insn(image, addr, is_64bit) ? SCORE_ODD : SCORE_MISS;
 }
@@ -284,17 +288,36 @@ static const char *entry_symbol(const struct guest_image *image, const struct gu
 	return NULL;
 }
 
+/* The bias at which @vbar is Linux's vectors, or a copy of them that avoids Spectre-BHB. */
+static bool bias_from_vbar(const struct guest_image *image, u64 vbar, u64 *bias)
+{
+	u64 addr;
+
+	if (!image->is_linux || !guest_image__symbol_addr(image, "vectors", &addr))
+		return false;
+
+	*bias = round_down(vbar - addr, image->align);
+	return vbar - *bias == addr ||
+	       (guest_image__symbol_addr(image, "__bp_harden_el1_vectors", &addr) &&
+		vbar - *bias - addr < ARM64_BHB_VECTORS_SIZE);
+}
+
 struct guest_fit guest_image__fit(struct guest_image *image, const struct guest_boot_id *id,
 				  const struct guest_evidence *ev, const u64 *slide)
 {
 	struct guest_fit none = { .image = image, .impossible = true };
+	bool has_vbar = id->entry_kind == PERF_GUEST_ENTRY_ARM64_VBAR;
 	const char *name = entry_symbol(image, id);
-	u64 entry;
+	u64 entry, bias;
 
 	if (image->is_linux && id->bits && id->bits != (image->is_64bit ? 64 : 32))
 		return none;
+	if (id->entry_kind && image->e_machine && has_vbar != (image->e_machine == EM_AARCH64))
+		return none;
 	if (slide)
 		return fit_at(image, *slide, id, ev);
+	if (has_vbar && bias_from_vbar(image, id->entry, &bias))
+		return fit_at(image, bias, id, ev);
 
 	if (name && guest_image__symbol_addr(image, name, &entry)) {
 		if (!((id->entry - entry) % image->align))

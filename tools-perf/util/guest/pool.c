@@ -205,7 +205,8 @@ static int guess_kind(const char *path, const char *name)
 	len = read(fd, magic, sizeof(magic));
 	close(fd);
 
-	if (len >= 4 && (!memcmp(magic, "\177ELF", 4) || guest__is_bzimage(magic, len)))
+	if (len >= 4 && (!memcmp(magic, "\177ELF", 4) || guest__is_bzimage(magic, len) ||
+			 guest__is_zboot(magic, len) || guest__is_arm64_image(magic, len)))
 		return GUEST_FILE_VMLINUX;
 	return -1;
 }

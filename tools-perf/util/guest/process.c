@@ -97,6 +97,7 @@ static size_t user_clues(struct guest_vm *vm, const struct perf_sample *sample, 
 
 	while (nr < GUEST_SAMPLE_CLUES &&
 	       !guest_sample__read_word(&sample->guest, user.sp, user.word_size, &word)) {
+		word = guest_sample__return_address(&sample->guest, word);
 		/* Pointers to data are the great majority, and most are aligned. */
 		if (word % user.word_size && guest_program__may_be_code(word))
 			addrs[nr++] = word;

@@ -9,6 +9,7 @@
  */
 #include "program.h"
 
+#include <elf.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -77,6 +78,10 @@ int guest_program__score(const struct guest_image *image, u64 addr, bool is_ip)
 		return 0;
 	if (!guest_image__code(image, addr - !is_ip))
 		return is_ip ? SCORE_BAD_IP : 0;
+
+	/* With instructions of one size, an IP fits any code. */
+	if (is_ip && image->e_machine == EM_AARCH64)
+		return 0;
 
 	if (guest_image__follows_call(image, addr) ||
 	    (guest_image__symbol(image, addr, &start) && start == addr))
@@ -159,7 +164,12 @@ static void try_place(struct guest_search *s, struct guest_place place, int doub
 		return;
 
 	fit.score = guest_program__score(image, clue - place.bias, s->is_ip);
-	if (fit.score < 0 || !weigh(&fit, s->evidence, clue))
+	if (fit.score < 0)
+		return;
+
+	/* The address is in the code, which is enough if the user has said where that is. */
+	fit.score = fit.score ?: 1;
+	if (!weigh(&fit, s->evidence, clue))
 		return;
 
 	/* Once a place is not far from likely, it competes by the samples alone. */

@@ -28,6 +28,9 @@
 #include "util/record.h"
 #include "util/util.h"
 
+#define ARM64_REG_LR	30
+#define ARM64_REG_VG	46
+
 /* Returns 0 if the kernel would let us sample ourselves with @attr, or its errno. */
 static int probe(struct perf_event_attr attr)
 {
@@ -73,6 +76,19 @@ static u8 walk_for(enum guest_method method)
 	return method == GUEST_METHOD_SCAN ? PERF_GUEST_WALK_SCAN : PERF_GUEST_WALK_LEAF;
 }
 
+/* A leaf of arm64 has its caller in a register, and not in the chain. */
+static void attr__add_link_register(struct perf_event_attr *attr)
+{
+	struct perf_event_attr test = clock_attr;
+
+	test.sample_type = PERF_SAMPLE_REGS_GUEST;
+	test.sample_regs_guest = BIT_ULL(ARM64_REG_LR);
+	if (EM_HOST == EM_AARCH64 && !probe(test)) {
+		attr->sample_type |= test.sample_type;
+		attr->sample_regs_guest = test.sample_regs_guest;
+	}
+}
+
 static void attr__set_guest(struct perf_event_attr *attr, const struct guest_call_graph *cg)
 {
 	bool kernel = guest_call_graph__copies_kernel(cg) && !attr->exclude_callchain_kernel;
@@ -94,11 +110,15 @@ static void attr__set_guest(struct perf_event_attr *attr, const struct guest_cal
 	attr->guest_text_start = cg->text_start;
 	attr->guest_text_end = cg->text_end;
 
-	if (!kernel && !user)
+	if (!kernel && !user) {
+		if (attr->guest_kernel_walk == PERF_GUEST_WALK_FP ||
+		    attr->guest_user_walk == PERF_GUEST_WALK_FP)
+			attr__add_link_register(attr);
 		return;
+	}
 
 	attr->sample_type |= PERF_SAMPLE_REGS_GUEST | PERF_SAMPLE_STACK_GUEST;
-	attr->sample_regs_guest = perf_user_reg_mask(EM_HOST);
+	attr->sample_regs_guest = perf_user_reg_mask(EM_HOST) & ~BIT_ULL(ARM64_REG_VG);
 	attr->sample_stack_guest = cg->stack_size ?: GUEST_STACK_SIZE_DEFAULT;
 	if (!kernel)
 		attr->guest_flags |= PERF_GUEST_NO_KERNEL_STACK;

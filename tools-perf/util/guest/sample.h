@@ -29,6 +29,12 @@ static inline u64 guest_sample__vm_id(const struct guest_sample *guest)
 	return guest->info ? guest->info->vm_id : 0;
 }
 
+/* What a function returns to if it has saved @word: on arm64, that may be signed. */
+static inline u64 guest_sample__return_address(const struct guest_sample *guest, u64 word)
+{
+	return word & (1ULL << 55) ? word | guest->info->pac_mask : word & ~guest->info->pac_mask;
+}
+
 /* The copied bytes, in the guest's byte order.  Only @seg->valid are of use. */
 static inline const void *guest_segment__data(const struct perf_guest_segment *seg)
 {

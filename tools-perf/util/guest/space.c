@@ -36,6 +36,8 @@
 #define X86_ROOT_MASK_32	GENMASK_ULL(31, 5)
 /* With page table isolation, user mode has the second of two pages. */
 #define X86_ROOT_PTI		BIT_ULL(12)
+/* TTBR0_EL1 also has the ASID, and the CnP bit. */
+#define ARM64_ROOT_MASK		GENMASK_ULL(47, 1)
 
 /* A key of by_root.  Both roots of a process under PTI lead to one space. */
 struct guest_root {
@@ -185,7 +187,7 @@ static u64 masked_root(struct guest_vm *vm, const struct perf_guest_info *info)
 	if (!info || !(info->mode & PERF_GUEST_MODE_PAGING))
 		return 0;
 	if (!is_x86(vm))
-		return info->root[0];
+		return info->root[0] & ARM64_ROOT_MASK;
 
 	/* A 64-bit kernel may be running a 32-bit program. */
 	if ((info->mode & PERF_GUEST_MODE_64BIT) || info->entry_kind == PERF_GUEST_ENTRY_X86_LSTAR)

@@ -28,6 +28,13 @@
 #define BOOT_PAYLOAD_OFFSET	0x248
 #define BOOT_PAYLOAD_LENGTH	0x24c
 
+/* See drivers/firmware/efi/libstub/zboot-header.S. */
+#define ZBOOT_PAYLOAD_OFFSET	0x8
+#define ZBOOT_PAYLOAD_LENGTH	0xc
+
+/* See Documentation/arch/arm64/booting.rst. */
+#define ARM64_IMAGE_MAGIC	0x38
+
 /*
  * Each of these returns the size of its output, or 0 on error, and ignores what
  * follows the stream: kbuild appends the size there.
@@ -184,22 +191,36 @@ bool guest__is_bzimage(const u8 *data, size_t size)
 	return size >= GUEST_MAGIC_SIZE && !memcmp(data + BOOT_HEADER, "HdrS", 4);
 }
 
+bool guest__is_zboot(const u8 *data, size_t size)
+{
+	return size >= GUEST_MAGIC_SIZE && !memcmp(data, "MZ\0\0zimg", 8);
+}
+
+bool guest__is_arm64_image(const u8 *data, size_t size)
+{
+	return size >= GUEST_MAGIC_SIZE && !memcmp(data + ARM64_IMAGE_MAGIC, "ARM\x64", 4);
+}
+
 static const char *unpack_to(int fd, const u8 *data, size_t size)
 {
 	size_t room = GUEST_MAX_UNPACKED_SIZE;
 	const struct format *format;
+	u64 start = 0, len = size;
 	u8 *out;
 
 	if (guest__is_bzimage(data, size)) {
-		u64 start = ((data[BOOT_SETUP_SECTS] ?: 4) + 1) * 512ULL +
-			    get_unaligned_le32(data + BOOT_PAYLOAD_OFFSET);
-		u64 len = get_unaligned_le32(data + BOOT_PAYLOAD_LENGTH);
-
-		if (start + len > size)
-			return "it is truncated";
-		data += start;
-		size = len;
+		start = ((data[BOOT_SETUP_SECTS] ?: 4) + 1) * 512ULL +
+			get_unaligned_le32(data + BOOT_PAYLOAD_OFFSET);
+		len = get_unaligned_le32(data + BOOT_PAYLOAD_LENGTH);
+	} else if (guest__is_zboot(data, size)) {
+		start = get_unaligned_le32(data + ZBOOT_PAYLOAD_OFFSET);
+		len = get_unaligned_le32(data + ZBOOT_PAYLOAD_LENGTH);
 	}
+
+	if (start + len > size)
+		return "it is truncated";
+	data += start;
+	size = len;
 
 	format = find_format(data, size);
 	if (!format || !format->unpack)

@@ -14,10 +14,12 @@
 #define GUEST_MAGIC_SIZE	0x250
 
 bool guest__is_bzimage(const u8 *data, size_t size);
+bool guest__is_zboot(const u8 *data, size_t size);
+bool guest__is_arm64_image(const u8 *data, size_t size);
 bool guest__is_compressed(const u8 *data, size_t size);
 
 /*
- * Replace *@fd, a bzImage or a compressed file, with an anonymous file of its
+ * Replace *@fd, a vmlinuz or a compressed file, with an anonymous file of its
  * contents.  Returns NULL, or what is wrong.
  */
 const char *guest__unpack(int *fd);

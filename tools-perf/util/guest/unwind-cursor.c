@@ -141,7 +141,7 @@ bool guest_cursor__reg(const struct guest_cursor *c, unsigned int id, u64 *value
 {
 	if (id == c->arch->reg_ip)
 		*value = c->frame.ip;
-	else if (id == c->arch->reg_sp)
+	else if (id == c->arch->reg_sp && !c->sp_is_bound)
 		*value = c->sp;
 	else if (id < GUEST_MAX_REGS && (c->known_regs & BIT_ULL(id)))
 		*value = c->regs[id];
@@ -158,6 +158,7 @@ void guest_cursor__set_reg(struct guest_cursor *c, unsigned int id, u64 value)
 		c->frame.ip = value;
 	} else if (id == c->arch->reg_sp) {
 		c->sp = value;
+		c->sp_is_bound = false;
 	} else if (id < GUEST_MAX_REGS) {
 		c->regs[id] = value;
 		c->known_regs |= BIT_ULL(id);
@@ -196,6 +197,12 @@ bool guest_cursor__has_table(const struct guest_cursor *c)
 
 	return !c->frame.user && kernel && c->arch->has_table &&
 	       c->arch->has_table(kernel->image);
+}
+
+bool guest_cursor__in_entry_code(const struct guest_cursor *c)
+{
+	return c->site && !c->frame.user && c->site->addr >= c->tables->entry_text_start &&
+	       c->site->addr < c->tables->entry_text_end;
 }
 
 /* A caller's frame is above its callee's, unless it is on another stack. */
@@ -264,6 +271,8 @@ enum guest_step guest_cursor__try(const struct guest_cursor *c, struct guest_cur
 	if (step != GUEST_STEP_OK)
 		return step;
 
+	if (!next->frame.exact)
+		next->frame.ip = guest_sample__return_address(c->sample, next->frame.ip);
 	if (!next->frame.ip || next->frame.ip >= PERF_CONTEXT_MAX || !moves_outward(c, next))
 		return GUEST_STEP_BAD;
 
@@ -275,7 +284,7 @@ enum guest_step guest_cursor__try(const struct guest_cursor *c, struct guest_cur
 		if (!next->frame.user && !may_be_kernel_code(c, next))
 			return GUEST_STEP_BAD;
 
-		next->frame.guess |= !trusted && !next->frame.user;
+		next->frame.guess |= !trusted && !next->frame.user && !c->arch->has_link_register;
 		return GUEST_STEP_OK;
 	}
 

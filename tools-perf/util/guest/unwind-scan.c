@@ -44,14 +44,19 @@ static bool scan_word(const struct guest_cursor *c, struct guest_cursor *next, u
 	if (!guest_cursor__read(c, addr, &next->frame.ip))
 		return false;
 
+	next->frame.ip = guest_sample__return_address(c->sample, next->frame.ip);
 	guest_cursor__locate(next);
 	if (!next->site || !next->site->follows_call)
 		return false;
 
 	next->sp = addr + c->word_size;
 
-	/* Generated code, such as BPF's, has a frame pointer even if nothing else does. */
-	if (guest_cursor__reg(c, c->arch->reg_fp, &fp)) {
+	if (c->arch->has_link_register) {
+		/* Take it for half of a frame record. */
+		guest_cursor__restore(next, c->arch->reg_fp, addr - c->word_size);
+		next->sp_is_bound = true;
+	} else if (guest_cursor__reg(c, c->arch->reg_fp, &fp)) {
+		/* Generated code, such as BPF's, has a frame pointer even if nothing else does. */
 		guest_cursor__set_reg(next, c->arch->reg_fp, fp);
 		if (fp + c->word_size == addr)
 			guest_cursor__restore(next, c->arch->reg_fp, fp);

@@ -143,12 +143,6 @@ static bool enter_user(struct guest_cursor *c, u64 addr)
 	return guest_x86__load_pt_regs(c, addr - pt_regs_size(c)) == GUEST_STEP_OK;
 }
 
-static bool in_entry_code(const struct guest_cursor *c)
-{
-	return c->site && !c->frame.user && c->site->addr >= c->tables->entry_text_start &&
-	       c->site->addr < c->tables->entry_text_end;
-}
-
 /*
  * Entry code has no frames, and until it has set the frame pointer, that is
  * the interrupted code's.  But all that it keeps on the stack is as much of a
@@ -179,7 +173,9 @@ static enum guest_step step_code(const struct guest_cursor *c, struct guest_curs
 {
 	enum guest_step step = guest_x86__step_code(c, next);
 
-	return step == GUEST_STEP_NO_RULE && in_entry_code(c) ? step_entry_code(c, next) : step;
+	if (step == GUEST_STEP_NO_RULE && guest_cursor__in_entry_code(c))
+		return step_entry_code(c, next);
+	return step;
 }
 
 /*
@@ -203,7 +199,7 @@ static enum guest_step step_fp(const struct guest_cursor *c, struct guest_cursor
 	if (!guest_cursor__reg(c, REG(BP), &fp))
 		return GUEST_STEP_NO_RULE;
 
-	if (in_entry_code(c)) {
+	if (guest_cursor__in_entry_code(c)) {
 		step = step_entry_code(c, next);
 		if (step != GUEST_STEP_NO_RULE)
 			return step;

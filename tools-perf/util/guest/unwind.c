@@ -212,12 +212,23 @@ static enum guest_end why_broken(const struct guest_cursor *c, enum guest_step s
 	return step == GUEST_STEP_BAD ? GUEST_END_BAD_FRAME : GUEST_END_NO_RULE;
 }
 
+static void load_regs(struct guest_cursor *c)
+{
+	const u64 *regs = c->sample->regs;
+	u64 ip = c->frame.ip;
+
+	for (u64 left = regs ? c->sample->regs_mask : 0; left; left &= left - 1)
+		guest_cursor__set_reg(c, __builtin_ctzll(left), *regs++);
+	c->frame.ip = ip;
+}
+
 static void unwind_copy(struct guest_chain *chain, struct guest_cursor *c)
 {
 	struct guest_cursor spare, *next = &spare;
 	enum guest_step step;
 	size_t len;
 
+	load_regs(c);
 	guest_cursor__locate(c);
 	while ((step = step_or_scan(c, next)) == GUEST_STEP_OK) {
 		struct guest_cursor *prev = c;
@@ -268,6 +279,18 @@ static bool is_canonical(u64 ip)
 	return sign_extend64(ip, 56) == (s64)ip;
 }
 
+/* A walk of frame records misses the caller of a function that has not made its own. */
+static void add_caller_of_leaf(struct guest_chain *chain, struct guest_cursor *c)
+{
+	struct guest_cursor caller;
+
+	load_regs(c);
+	guest_cursor__locate(c);
+	if (guest_cursor__try(c, &caller, c->arch->step_code, true) == GUEST_STEP_OK &&
+	    !caller.frame.exact)
+		guest_chain__add(chain, caller.frame);
+}
+
 /* Add what follows the leaf in the kernel's chain, where the leaf is at index @i. */
 static void copy_chain(struct guest_chain *chain, struct guest_cursor *c,
 		       const struct perf_sample *sample, u64 i)
@@ -279,6 +302,10 @@ static void copy_chain(struct guest_chain *chain, struct guest_cursor *c,
 	bool scanned = walk == PERF_GUEST_WALK_SCAN;
 	bool filter = scanned && can_filter(c->vm, &c->frame);
 	enum guest_end end = guest_end__from_status(c->sample->info->chain_status);
+
+	if (walk == PERF_GUEST_WALK_FP && c->arch && c->arch->has_link_register &&
+	    c->sample->info->chain_status != PERF_GUEST_STATUS_SKIPPED)
+		add_caller_of_leaf(chain, c);
 
 	while (++i < callchain->nr) {
 		u64 ip = callchain->ips[i];
@@ -339,26 +366,20 @@ static const struct guest_arch *find_arch(struct guest_vm *vm)
 	case EM_386:
 	case EM_X86_64:
 		return &guest_arch_x86;
+	case EM_AARCH64:
+		return &guest_arch_arm64;
 	default:
 		return NULL;
 	}
 }
 
-/* Load the sample's registers, if it has what unwinding takes. */
-static bool load_regs(struct guest_cursor *c)
+static bool has_copy(const struct guest_cursor *c)
 {
-	const u64 *regs = c->sample->regs;
-	u64 ip = c->frame.ip, value;
+	u64 sp;
 
-	if (!c->arch || c->sample->info->stack_status == PERF_GUEST_STATUS_SKIPPED ||
-	    c->sample->info->stack_status >= PERF_GUEST_STATUS_UNSUPPORTED ||
-	    !c->sample->segments || guest_sample__reg(c->sample, c->arch->reg_sp, &value))
-		return false;
-
-	for (u64 left = c->sample->regs_mask; left; left &= left - 1)
-		guest_cursor__set_reg(c, __builtin_ctzll(left), *regs++);
-	c->frame.ip = ip;
-	return true;
+	return c->arch && c->sample->info->stack_status != PERF_GUEST_STATUS_SKIPPED &&
+	       c->sample->info->stack_status < PERF_GUEST_STATUS_UNSUPPORTED &&
+	       c->sample->segments && !guest_sample__reg(c->sample, c->arch->reg_sp, &sp);
 }
 
 /* The registers of user mode are saved at the top of a kernel stack. */
@@ -441,7 +462,7 @@ static void find_frames(struct guest_chain *chain, struct guest_vm *vm,
 	if (!guest_chain__add(chain, c.frame))
 		return;
 
-	if (load_regs(&c))
+	if (has_copy(&c))
 		unwind_copy(chain, &c);
 	else if (has_chain)
 		copy_chain(chain, &c, sample, leaf);

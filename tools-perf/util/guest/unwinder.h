@@ -10,6 +10,7 @@
 #include <linux/compiler.h>
 #include <linux/perf_event.h>
 #include <linux/types.h>
+#include "util/guest/arm64-code.h"
 #include "util/guest/unwind.h"
 #include "util/hashmap.h"
 
@@ -37,6 +38,8 @@ typedef enum guest_step guest_step_fn(const struct guest_cursor *c, struct guest
 struct guest_arch {
 	u16		e_machine_32, e_machine_64;
 	u8		reg_ip, reg_sp, reg_fp;
+	/* Calls leave the return address in a register, and all code has frame records. */
+	bool		has_link_register;
 	/* By the architecture's own unwind tables. */
 	guest_step_fn	*step_table;
 	/* By reading the code, where it does not have its usual frame. */
@@ -50,7 +53,7 @@ struct guest_arch {
 	bool		(*calls_out)(const struct guest_cursor *c);
 };
 
-extern const struct guest_arch guest_arch_x86;
+extern const struct guest_arch guest_arch_arm64, guest_arch_x86;
 
 /* Where the caller's state is, in bytes from the stack pointer. */
 struct guest_code_rule {
@@ -71,6 +74,7 @@ struct guest_site {
 	bool				orc_done, code_done, libdw_done;
 	const struct guest_orc_row	*orc;
 	struct guest_code_rule		code;
+	enum arm64_return		arm64_return;
 	void				*libdw;
 };
 
@@ -102,6 +106,8 @@ struct guest_cursor {
 	bool				trapped;
 	/* The IP is yet to be jumped to: no part of the chain. */
 	bool				hidden;
+	/* The stack pointer is at least @sp. */
+	bool				sp_is_bound;
 	u8				word_size;
 
 	/* All NULL unless there is an image with the code at the IP. */
@@ -124,6 +130,7 @@ bool guest_cursor__read(const struct guest_cursor *c, u64 addr, u64 *value);
 void guest_cursor__restore(struct guest_cursor *c, unsigned int id, u64 addr);
 u16 guest_cursor__e_machine(const struct guest_cursor *c);
 bool guest_cursor__has_table(const struct guest_cursor *c);
+bool guest_cursor__in_entry_code(const struct guest_cursor *c);
 enum guest_step guest_cursor__try(const struct guest_cursor *c, struct guest_cursor *next,
 				  guest_step_fn *method, bool trusted);
 

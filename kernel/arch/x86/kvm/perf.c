@@ -10,6 +10,7 @@
 #include "regs.h"
 #include "smm.h"
 #include "x86.h"
+#include "trace.h"
 
 static u8 kvm_perf_refusal(struct kvm_vcpu *vcpu)
 {
@@ -96,6 +97,7 @@ static void kvm_perf_get_regs(struct kvm_vcpu *vcpu, struct kvm_perf_state *stat
 	regs[PERF_REG_X86_R13] = kvm_r13_read_raw(vcpu);
 	regs[PERF_REG_X86_R14] = kvm_r14_read_raw(vcpu);
 	regs[PERF_REG_X86_R15] = kvm_r15_read_raw(vcpu);
+	state->nr_regs = PERF_REG_X86_64_MAX;
 }
 
 void kvm_arch_perf_get_state(struct kvm_vcpu *vcpu, struct kvm_perf_state *state,
@@ -273,7 +275,7 @@ static bool kvm_perf_is_iret(const struct kvm_perf_iret *iret)
 }
 
 /* On an interrupt, 64-bit Linux points RBP at the saved pt_regs, plus one. */
-u8 kvm_arch_perf_tagged_frame(struct kvm_perf_reader *r, struct kvm_perf_frame *frame)
+u8 kvm_arch_perf_exception_frame(struct kvm_perf_reader *r, struct kvm_perf_frame *frame)
 {
 	gva_t regs = frame->fp - 1, gva = regs + offsetof(struct pt_regs, ip);
 	struct kvm_perf_iret iret;
@@ -304,11 +306,11 @@ u8 kvm_arch_perf_tagged_frame(struct kvm_perf_reader *r, struct kvm_perf_frame *
  * begins with an interrupt frame; a Linux built for FRED pads a task's with two
  * words.  One that Linux switched to begins with the previous stack pointer.
  */
-gva_t kvm_arch_perf_stack_link(struct kvm_perf_reader *r, const void *top,
-			       bool is_top, bool *user)
+bool kvm_arch_perf_stack_link(struct kvm_perf_reader *r, const struct perf_guest_segment *seg,
+			      const void *top, bool is_top, struct kvm_perf_frame *link)
 {
 	if (!(r->state->info.mode & PERF_GUEST_MODE_64BIT))
-		return 0;
+		return false;
 
 	for (int pad = 0; pad <= 2 * sizeof(u64); pad += 2 * sizeof(u64)) {
 		const struct kvm_perf_iret *iret = top - pad - sizeof(*iret);
@@ -316,10 +318,36 @@ gva_t kvm_arch_perf_stack_link(struct kvm_perf_reader *r, const void *top,
 		if (!kvm_perf_is_iret(iret))
 			continue;
 
-		*user = READ_ONCE(iret->cs) & SEGMENT_RPL_MASK;
-		if (*user || is_top)
-			return READ_ONCE(iret->sp);
+		link->user = READ_ONCE(iret->cs) & SEGMENT_RPL_MASK;
+		if (link->user || is_top) {
+			link->sp = READ_ONCE(iret->sp);
+			return true;
+		}
 	}
 
-	return is_top ? kvm_perf_load(top - sizeof(u64), sizeof(u64)) : 0;
+	if (is_top)
+		link->sp = kvm_perf_load(top - sizeof(u64), sizeof(u64));
+	return false;
 }
+
+bool kvm_arch_perf_is_halted(struct kvm_vcpu *vcpu)
+{
+	return vcpu->arch.mp_state != KVM_MP_STATE_RUNNABLE || vcpu->arch.apf.halted;
+}
+
+#ifdef CONFIG_TRACEPOINTS
+static void kvm_perf_on_entry(void *unused, struct kvm_vcpu *vcpu, bool immediate_exit)
+{
+	kvm_perf_drop_exit(vcpu);
+}
+
+static void kvm_perf_on_exit(void *unused, struct kvm_vcpu *vcpu, u32 isa)
+{
+	kvm_perf_save_exit(vcpu);
+}
+
+const struct kvm_perf_probe kvm_arch_perf_probes[] = {
+	{ &__tracepoint_kvm_entry, kvm_perf_on_entry },
+	{ &__tracepoint_kvm_exit, kvm_perf_on_exit },
+};
+#endif

@@ -4,6 +4,7 @@
 
 #include <linux/range.h>
 #include <linux/types.h>
+#include <uapi/linux/perf_event.h>
 #include <asm/perf_regs.h>
 
 #define KVM_ARCH_PERF_NR_REGS	PERF_REG_X86_64_MAX
@@ -18,10 +19,12 @@ struct kvm_arch_perf_state {
 };
 
 /* Wherever KASLR may put a Linux guest's text; on 64-bit, its modules too. */
-static inline struct range kvm_arch_perf_linux_text(bool is_64bit)
+static inline struct range kvm_arch_perf_linux_text(const struct perf_guest_info *info)
 {
-	return is_64bit ? DEFINE_RANGE(0xffffffff80000000, 0xfffffffffeffffff) :
-			  DEFINE_RANGE(0xc0000000, 0xdfffffff);
+	if (info->mode & PERF_GUEST_MODE_64BIT)
+		return DEFINE_RANGE(0xffffffff80000000, 0xfffffffffeffffff);
+
+	return DEFINE_RANGE(0xc0000000, 0xdfffffff);
 }
 
 #endif /* _ASM_X86_KVM_PERF_H */

@@ -30,8 +30,9 @@ static const struct request {
 	{ "precise_ip", EINVAL, { .sample_type = CHAIN, .precise_ip = 1 } },
 	{ "a guest chain alone", EINVAL, { .sample_type = PERF_SAMPLE_CALLCHAIN_GUEST } },
 	{ "no registers", EINVAL, { .sample_type = REGS } },
-	{ "an unknown register", EINVAL, { .sample_type = REGS, .sample_regs_guest = BIT(31) } },
-	{ "a vector register", EINVAL, { .sample_type = REGS, .sample_regs_guest = BIT_ULL(32) } },
+	{ "an unknown register", EINVAL, {
+		.sample_type = REGS, .sample_regs_guest = TINY_ALL_REGS | TINY_ALL_REGS << 1 } },
+	{ "a vector register", EINVAL, { .sample_type = REGS, .sample_regs_guest = BIT_ULL(46) } },
 	{ "no stack", EINVAL, { .sample_type = STACK } },
 	{ "an unaligned stack", EINVAL, { .sample_type = STACK, .sample_stack_guest = 12 } },
 	{ "a stack of 64K", EINVAL, { .sample_type = STACK, .sample_stack_guest = SZ_64K } },
@@ -93,7 +94,7 @@ static void test_paranoid(const void *arg)
 
 static void test_other_user(const void *arg)
 {
-	struct tiny_vm *t = TINY_VM(.levels = 4);
+	struct tiny_vm *t = TINY_VM();
 
 	become_nobody(1);
 	ASSERT_OPEN(getppid(), EACCES, .sample_type = CHAIN);
@@ -107,7 +108,7 @@ static void test_other_user(const void *arg)
 
 static void test_switch(const void *arg)
 {
-	struct tiny_vm *t = TINY_VM(.levels = 4);
+	struct tiny_vm *t = TINY_VM();
 
 	tiny_sample(t);
 	tiny_assert_calls(t);

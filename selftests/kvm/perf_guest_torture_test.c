@@ -8,10 +8,6 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#include <asm/perf_regs.h>
-
-#include "perf_guest.h"
-#include "processor.h"
 #include "random_guest.h"
 
 #ifndef MADV_COLLAPSE
@@ -25,8 +21,7 @@
 #define MAX_SAMPLES_PER_VM	20000
 #define MIN_MOVES_PER_VM	6
 
-#define REG(name)	BIT_ULL(PERF_REG_X86_##name)
-#define ALL_REGS	((REG(DS) - 1) | GENMASK_ULL(PERF_REG_X86_R15, PERF_REG_X86_R8))
+#define REG(name)	BIT_ULL(RANDOM_REG_##name)
 
 struct runner {
 	struct kvm_vcpu *vcpu;
@@ -83,61 +78,21 @@ static u64 as_frame(u64 ip)
 	return min_t(u64, ip, PERF_CONTEXT_MAX - 1);
 }
 
-static bool is_code(u64 ip)
-{
-	return ip - guest->code[0] < PAGE_SIZE || ip - guest->code[1] < PAGE_SIZE;
-}
-
-static gva_t stack_gva(const struct perf_guest_sample *s, u64 address)
-{
-	return is_64bit(s) ? address : (u32)(guest->stack_base + address);
-}
-
-static const void *stack_bytes(const struct perf_guest_sample *s, u64 address, bool *user)
-{
-	gva_t gva = stack_gva(s, address);
-	const void *p = random_guest_translate(guest, s->info->root[0], gva, user);
-
-	TEST_ASSERT(p, "Read %#lx, which is not the guest's RAM", address);
-	return p;
-}
-
-static u64 stack_word(const struct perf_guest_sample *s, u64 address)
-{
-	bool user;
-	const void *p = stack_bytes(s, address, &user);
-
-	return is_64bit(s) ? *(const u64 *)p : *(const u32 *)p;
-}
-
 static void check_regs(const struct perf_event_attr *attr, const struct perf_guest_sample *s)
 {
-	for (int i = 0; i <= PERF_REG_X86_R15; i++) {
+	for (int i = 0; s->abi && i < ARRAY_SIZE(s->regs); i++) {
 		u64 value = s->regs[i];
 		bool ok;
 
 		if (!has_reg(attr, BIT_ULL(i)))
 			continue;
 
-		switch (i) {
-		case PERF_REG_X86_SI:
-		case PERF_REG_X86_IP:
-			ok = is_code(value);
-			break;
-		case PERF_REG_X86_BP:
-		case PERF_REG_X86_SP:
+		if (i == RANDOM_REG_IP)
+			ok = random_guest_is_code(guest, value);
+		else if (i == RANDOM_REG_SP || i == RANDOM_REG_FP)
 			ok = !value || random_guest_has_word(guest, value);
-			break;
-		case PERF_REG_X86_CS:
-		case PERF_REG_X86_SS:
-			ok = value <= 0xff && (value & 3) == 3 * is_user(s);
-			break;
-		case PERF_REG_X86_R8 ... PERF_REG_X86_R15:
-			ok = !is_64bit(s) || value == (&guest->regs.r8)[i - PERF_REG_X86_R8];
-			break;
-		default:
-			ok = value <= UINT_MAX;
-		}
+		else
+			ok = random_guest_can_have(guest, s, i);
 		TEST_ASSERT(ok, "Register %d is %#lx", i, value);
 	}
 }
@@ -146,41 +101,24 @@ static void check_regs(const struct perf_event_attr *attr, const struct perf_gue
 static void check_frame_pointers(const struct perf_event_attr *attr,
 				 const struct perf_guest_sample *s)
 {
-	int word = is_64bit(s) ? sizeof(u64) : sizeof(u32);
-	u64 fp = s->regs[PERF_REG_X86_BP], ip;
-	bool complete = !s->info->chain_status;
+	bool complete = !s->info->chain_status, user;
+	u64 fp = s->regs[RANDOM_REG_FP], ip;
 
 	for (u64 i = 2; i < s->nr_guest || (complete && fp); i++) {
 		TEST_ASSERT(fp, "Frames past the last");
+		ip = random_guest_caller(guest, s, &fp, i == s->nr_guest, &user);
 
-		if (stack_gva(s, fp) % word) {
-			/* A pointer to struct pt_regs, plus one. */
-			u64 *regs = (u64 *)(fp - 1);
-
-			TEST_ASSERT(is_64bit(s) && !is_user(s) && fp % word == 1,
-				    "Followed the unaligned %#lx", fp);
-			ip = stack_word(s, (u64)&regs[16]);
-			fp = stack_word(s, (u64)&regs[4]);
-
-			if (stack_word(s, (u64)&regs[17]) & 3) {
-				if (ip && !attr->exclude_callchain_user) {
-					TEST_ASSERT_EQ(s->nr_guest, i + 2);
-					TEST_ASSERT_EQ(s->guest[i], PERF_CONTEXT_GUEST_USER);
-					TEST_ASSERT_EQ(s->guest[i + 1], as_frame(ip));
-				} else {
-					TEST_ASSERT_EQ(s->nr_guest, i);
-				}
-				return;
-			}
-		} else {
-			ip = stack_word(s, fp + word);
-			fp = stack_word(s, fp);
-		}
-
-		if (i == s->nr_guest) {
-			TEST_ASSERT(!ip, "The chain is cut before %#lx, and gives no reason", ip);
+		if (user && ip && !attr->exclude_callchain_user) {
+			TEST_ASSERT_EQ(s->nr_guest, i + 2);
+			TEST_ASSERT_EQ(s->guest[i], PERF_CONTEXT_GUEST_USER);
+			TEST_ASSERT_EQ(s->guest[i + 1], as_frame(ip));
 			return;
 		}
+		if (i == s->nr_guest) {
+			TEST_ASSERT(user || !ip, "The chain is cut before %#lx, for no reason", ip);
+			return;
+		}
+		TEST_ASSERT(!user, "Frames past the entry from user mode");
 		TEST_ASSERT(ip < PERF_CONTEXT_MAX, "The guest forged context %ld", ip);
 		TEST_ASSERT_EQ(s->guest[i], ip);
 	}
@@ -209,14 +147,14 @@ static void check_chain(const struct perf_event_attr *attr, const struct perf_gu
 		}
 
 		TEST_ASSERT(ip < PERF_CONTEXT_MAX, "The guest forged context %ld", ip);
-		TEST_ASSERT(random_guest_has_word(guest, ip), "The guest has no word %#lx", ip);
+		TEST_ASSERT(random_guest_has_ip(guest, s, ip), "The guest has no word %#lx", ip);
 		TEST_ASSERT(walk == PERF_GUEST_WALK_FP || !attr->guest_text_end ||
 			    (ip >= attr->guest_text_start && ip < attr->guest_text_end),
 			    "%#lx is not in the text", ip);
 	}
 	total.frames += s->nr_guest - 2;
 
-	if (walk == PERF_GUEST_WALK_FP && has_reg(attr, REG(BP)))
+	if (walk == PERF_GUEST_WALK_FP && has_reg(attr, REG(FP)))
 		check_frame_pointers(attr, s);
 }
 
@@ -234,11 +172,12 @@ static void check_segment(const struct perf_guest_sample *s, const struct perf_g
 {
 	for (u64 done = 0, len; done < seg->valid; done += len) {
 		u64 address = seg->address + done;
+		gva_t gva = random_guest_gva(guest, s, address);
 		bool user;
 
-		len = min(seg->valid - done, PAGE_SIZE - stack_gva(s, address) % PAGE_SIZE);
+		len = min_t(u64, seg->valid - done, TINY_PAGE - gva % TINY_PAGE);
 		TEST_ASSERT(same_bytes(perf_guest_segment_data(seg) + done,
-				       stack_bytes(s, address, &user), len),
+				       random_guest_bytes(guest, s, address, &user), len),
 			    "The bytes at %#lx are not the guest's", address);
 		TEST_ASSERT(!user || may_be_user, "Copied user memory at %#lx", address);
 	}
@@ -250,7 +189,7 @@ static void check_stack(const struct perf_event_attr *attr, const struct perf_gu
 	bool user_stack = attr->guest_flags & PERF_GUEST_USER_STACK;
 	/* A kernel that runs from user pages has its stack on them too. */
 	bool may_be_user = user_stack || !has_reg(attr, REG(IP)) ||
-			   s->regs[PERF_REG_X86_IP] - guest->code[1] < PAGE_SIZE;
+			   s->regs[RANDOM_REG_IP] - guest->code[1] < TINY_PAGE;
 
 	if (!(attr->sample_type & PERF_SAMPLE_STACK_GUEST) ||
 	    (is_user(s) ? !user_stack : attr->guest_flags & PERF_GUEST_NO_KERNEL_STACK)) {
@@ -261,11 +200,12 @@ static void check_stack(const struct perf_event_attr *attr, const struct perf_gu
 	TEST_ASSERT(s->info->stack_status != PERF_GUEST_STATUS_SKIPPED, "The copy was skipped");
 
 	if (has_reg(attr, REG(SP))) {
-		u64 sp = s->regs[PERF_REG_X86_SP];
+		u64 sp = s->regs[RANDOM_REG_SP];
+		u32 align = attr->guest_stack_align;
 
 		if (s->nr_segments)
 			TEST_ASSERT_EQ(s->segments[0]->address, sp);
-		else if (!attr->guest_stack_align || stack_gva(s, sp) % attr->guest_stack_align)
+		else if (!align || random_guest_gva(guest, s, sp) % align)
 			TEST_ASSERT(s->info->stack_status, "No stack, and no reason");
 	}
 
@@ -308,10 +248,9 @@ static void check_sample(struct runner *r, const struct perf_event_attr *attr,
 		TEST_FAIL("Status %u", info->chain_status);
 	}
 
-	TEST_ASSERT_EQ(!!(info->mode & PERF_GUEST_MODE_PAGING), !!guest->levels);
-	TEST_ASSERT(info->root[0] <= UINT_MAX && !(info->root[1] | info->entry | info->pac_mask),
-		    "Garbage in perf_guest_info");
-	TEST_ASSERT(!s->nr_guest || is_code(s->guest[1]), "The leaf is %#lx", s->guest[1]);
+	random_guest_check_info(guest, s);
+	TEST_ASSERT(!s->nr_guest || random_guest_is_code(guest, s->guest[1]),
+		    "The leaf is %#lx", s->guest[1]);
 	check_regs(attr, s);
 
 	if (info->chain_status == PERF_GUEST_STATUS_UNSUPPORTED) {
@@ -349,7 +288,7 @@ static void dump_failure(void)
 	if (!checking)
 		return;
 
-	ksft_print_msg("VM %lu has %d levels of paging\n", total.vms, guest->levels);
+	ksft_print_msg("VM %lu, in mode %lu\n", total.vms, total.vms % RANDOM_GUEST_MODES);
 	perf_guest_dump(checking);
 }
 
@@ -406,15 +345,14 @@ static void random_hints(struct perf_event_attr *attr)
 static struct perf_event_attr random_attr(int index)
 {
 	static const char * const tracepoints[] = {
-		"kvm/kvm_exit", "kvm/kvm_exit", "kvm/kvm_page_fault", "kvm/kvm_mmio",
-		"kvm/kvm_pio", "kvm/kvm_entry", "kvm/kvm_userspace_exit", "kvm/kvm_fpu",
-		"sched/sched_switch", "irq_vectors/local_timer_entry",
+		"kvm/kvm_exit", "kvm/kvm_exit", TINY_FAULT_TRACEPOINT, "kvm/kvm_mmio",
+		"kvm/kvm_entry", "kvm/kvm_userspace_exit", "sched/sched_switch", RANDOM_TRACEPOINTS,
 	};
 	struct perf_event_attr attr = perf_guest_attr();
 	bool on_exit = false;
 
 	attr.sample_period = period_ns;
-	attr.sample_regs_guest = chance(75) ? ALL_REGS : (random_word(&rng) & ALL_REGS) | REG(AX);
+	attr.sample_regs_guest = TINY_ALL_REGS & (chance(75) ? -1 : random_word(&rng) | 1);
 	attr.sample_stack_guest = 8 + (random_below(&rng, chance(85) ? SZ_8K : SZ_64K - 8) & -8);
 	attr.sample_max_stack = chance(50) ? 0 : 1 + random_below(&rng, chance(50) ? 4 : 100);
 	attr.exclude_callchain_kernel = chance(5);
@@ -463,7 +401,7 @@ static void close_event(struct runner *r, int index)
 
 static u8 *ram_of(int copy)
 {
-	return regions[copy] + PAGE_SIZE;
+	return regions[copy] + TINY_PAGE;
 }
 
 /* Not memcpy(), for the same reason as not memcmp(). */
@@ -484,9 +422,9 @@ static void replace_ram(int copy)
 	u8 *new = kvm_mmap(SZ_2M, PROT_READ | PROT_WRITE,
 			   MAP_ANONYMOUS | (chance(25) ? MAP_SHARED : MAP_PRIVATE), -1);
 
-	memset(new, POISON, PAGE_SIZE);
-	copy_image(new + PAGE_SIZE);
-	memset(new + PAGE_SIZE + RANDOM_GUEST_SIZE, POISON, PAGE_SIZE);
+	memset(new, POISON, TINY_PAGE);
+	copy_image(new + TINY_PAGE);
+	memset(new + TINY_PAGE + RANDOM_GUEST_SIZE, POISON, TINY_PAGE);
 
 	TEST_ASSERT(mremap(new, SZ_2M, SZ_2M, MREMAP_MAYMOVE | MREMAP_FIXED,
 			   regions[copy]) == regions[copy], "mremap() failed");
@@ -676,15 +614,15 @@ static void stop_vcpus(void)
 	}
 }
 
-static void torture_vm(int levels, u64 nr_samples, void *device)
+static void torture_vm(u64 nr_samples, void *device)
 {
 	u64 goal = total.samples + nr_samples;
 	int idle = 0;
 
-	guest = random_guest_create(&rng, levels);
+	guest = random_guest_create(&rng, total.vms % RANDOM_GUEST_MODES);
 	vm_id = 0;
 	vm_set_user_memory_region(guest->vm, RANDOM_GUEST_SLOT + 1, 0, RANDOM_GUEST_DEVICE_GPA,
-				  PAGE_SIZE, device);
+				  TINY_PAGE, device);
 	for (int copy = 0; copy < RANDOM_GUEST_COPIES; copy++) {
 		replace_ram(copy);
 		set_slot(copy, false, 0);
@@ -702,7 +640,7 @@ static void torture_vm(int levels, u64 nr_samples, void *device)
 		sample_a_while();
 
 		idle = total.samples == last ? idle + 1 : 0;
-		TEST_ASSERT(idle < 1000, "No samples of a guest with %d levels", levels);
+		TEST_ASSERT(idle < 1000, "No samples of VM %lu", total.vms);
 	}
 
 	/* The RAM goes before the vCPUs, and the VM before the events. */
@@ -722,11 +660,11 @@ static void torture_vm(int levels, u64 nr_samples, void *device)
 static u64 choose_period(void)
 {
 	struct kvm_random_state own = new_kvm_random_state(1);
-	struct random_guest *g = random_guest_create(&own, 4);
+	struct random_guest *g = random_guest_create(&own, 0);
 	struct kvm_vcpu *vcpu = random_guest_add_vcpu(g, 0);
 	s64 fastest = NSEC_PER_SEC;
 
-	/* With no memory, it crashes at once. */
+	/* With no memory, it crashes or exits at once. */
 	for (int i = 0; i < 20; i++) {
 		struct timespec begin;
 
@@ -749,7 +687,7 @@ static void *map_device(void)
 		.config = PERF_COUNT_SW_DUMMY,
 	};
 
-	return (void *)perf_guest_open(&attr, 0)->ring + PAGE_SIZE;
+	return (void *)perf_guest_open(&attr, 0)->ring + TINY_PAGE;
 }
 
 static void print_statuses(const char *what, const u64 *count)
@@ -777,7 +715,6 @@ static void help(const char *name)
 
 int main(int argc, char *argv[])
 {
-	const int modes[] = { 4, 2, 3, 0, 4, kvm_cpu_has(X86_FEATURE_LA57) ? 5 : 4 };
 	u32 seed = random() % 1000000000 + 1, nr_samples = 2000;
 	void *device, *space;
 	int opt;
@@ -798,6 +735,7 @@ int main(int argc, char *argv[])
 
 	ksft_print_header();
 	perf_guest_require();
+	TEST_REQUIRE(getpagesize() == TINY_PAGE);
 	ksft_set_plan(1);
 
 	atexit(dump_failure);
@@ -814,10 +752,9 @@ int main(int argc, char *argv[])
 		regions[copy] = align_ptr_up(space, SZ_2M) + copy * SZ_2M;
 
 	/* How many moves a VM lives for is up to timing; the next does not depend on it. */
-	while (total.samples < nr_samples || total.vms < ARRAY_SIZE(modes)) {
+	while (total.samples < nr_samples || total.vms < RANDOM_GUEST_MODES) {
 		rng = new_kvm_random_state((seed + total.vms * 0x9e3779b9) % (INT_MAX - 1) + 1);
-		torture_vm(modes[total.vms % ARRAY_SIZE(modes)],
-			   min_t(u64, nr_samples / ARRAY_SIZE(modes) + 1, MAX_SAMPLES_PER_VM),
+		torture_vm(min_t(u64, nr_samples / RANDOM_GUEST_MODES + 1, MAX_SAMPLES_PER_VM),
 			   device);
 	}
 

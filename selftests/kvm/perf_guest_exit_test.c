@@ -5,33 +5,21 @@
  */
 #include "tiny_vm.h"
 
-/* Each is an instruction of two bytes, in a loop. */
-#define DO_OUT		"\xe6\x80\xeb\xfc"	/* out %al, $0x80 */
-#define DO_STORE	"\x88\x07\xeb\xfc"	/* mov %al, (%rdi) */
-#define DO_CPUID	"\x0f\xa2\xeb\xfc"	/* cpuid */
-#define DO_HLT		"\x90\xf4\xeb\xfc"	/* nop; hlt */
-
-static struct tiny_vm *create(struct tiny_mode mode, const char *leaf)
+/* TINY_STORE writes to the page at @gpa. */
+static struct tiny_vm *create(enum tiny_leaf leaf, gpa_t gpa, bool user)
 {
-	struct tiny_vm *t = tiny_create(mode);
+	struct tiny_vm *t = TINY_VM(.user = user, .irqchip = leaf == TINY_HALT);
 
-	tiny_set_leaf(t, leaf, 4);
+	t->target = t->code + SZ_1M;
+	tiny_map(t, t->target, gpa, 1, user);
+	tiny_set_leaf(t, leaf);
 	tiny_load(t);
 	return t;
 }
 
-#define CREATE(leaf, ...) create((struct tiny_mode) { __VA_ARGS__ }, leaf)
-
-static void set_tracepoint(struct tiny_vm *t, const char *name)
+static struct tiny_vm *create_mmio(bool user)
 {
-	if (!perf_guest_attr_tracepoint(&t->attr, name))
-		perf_guest_skip("No such tracepoint");
-}
-
-static void open_tracepoint(struct tiny_vm *t, const char *name)
-{
-	set_tracepoint(t, name);
-	t->event = perf_guest_open(&t->attr, 0);
+	return create(TINY_STORE, TINY_HOLE, user);
 }
 
 static void assert_host_then_guest(struct tiny_vm *t)
@@ -60,44 +48,39 @@ static void assert_only_host(struct tiny_vm *t)
 }
 
 static const struct exit {
-	const char *tracepoint, *leaf;
-	/* The page that DO_STORE writes to. */
+	const char *tracepoint;
+	enum tiny_leaf leaf;
 	gpa_t gpa;
 	bool user;
 } exits[] = {
-	{ "kvm/kvm_exit", DO_CPUID },
-	{ "kvm/kvm_exit", DO_CPUID, .user = true },
-	{ "kvm/kvm_entry", DO_CPUID },
-	{ "kvm/kvm_pio", DO_OUT },
-	{ "kvm/kvm_mmio", DO_STORE, TINY_HOLE },
-	{ "kvm/kvm_page_fault", DO_STORE, TINY_RAM },
-	{ "kvm/kvm_page_fault", DO_STORE, TINY_RAM, .user = true },
+	{ "kvm/kvm_exit", TINY_TRAP },
+	{ "kvm/kvm_exit", TINY_STORE, TINY_HOLE, .user = true },
+	{ "kvm/kvm_entry", TINY_TRAP },
+	{ "kvm/kvm_mmio", TINY_STORE, TINY_HOLE },
+	{ TINY_FAULT_TRACEPOINT, TINY_STORE, TINY_RAM },
+	{ TINY_FAULT_TRACEPOINT, TINY_STORE, TINY_RAM, .user = true },
 };
 
 static void test_tracepoint(const void *arg)
 {
 	const struct exit *exit = arg;
-	struct tiny_vm *t = CREATE(exit->leaf, .levels = 4, .user = exit->user);
-
-	t->regs.rdi = t->code + SZ_1M;
-	tiny_map(t, t->regs.rdi, exit->gpa, 1, exit->user);
-	tiny_load(t);
+	struct tiny_vm *t = create(exit->leaf, exit->gpa, exit->user);
 
 	t->attr.guest_flags = PERF_GUEST_USER_STACK;
-	open_tracepoint(t, exit->tracepoint);
+	tiny_open_tracepoint(t, exit->tracepoint);
 	tiny_next(t);
 	assert_host_then_guest(t);
 
-	vcpu_regs_get(t->vcpu, &t->regs);
-	tiny_assert_stack(t, OK, { t->regs.rsp, t->top });
+	tiny_save(t);
+	tiny_assert_stack(t, OK, { t->sp, t->top });
 }
 
 /* KVM counts as "in the guest" while it takes the interrupt that ended one. */
 static void test_tracepoint_in_interrupt(const void *arg)
 {
-	struct tiny_vm *t = TINY_VM(.levels = 4);
+	struct tiny_vm *t = TINY_VM();
 
-	open_tracepoint(t, "timer/hrtimer_expire_entry");
+	tiny_open_tracepoint(t, "timer/hrtimer_expire_entry");
 	for (int i = 0; i < 8; i++) {
 		tiny_next(t);
 		TEST_ASSERT_EQ(t->sample.cpumode, PERF_RECORD_MISC_KERNEL);
@@ -107,10 +90,10 @@ static void test_tracepoint_in_interrupt(const void *arg)
 
 static void test_max_stack(const void *arg)
 {
-	struct tiny_vm *t = CREATE(DO_OUT, .levels = 4);
+	struct tiny_vm *t = create_mmio(false);
 
 	t->attr.sample_max_stack = 3;
-	open_tracepoint(t, "kvm/kvm_pio");
+	tiny_open_tracepoint(t, "kvm/kvm_mmio");
 	tiny_next(t);
 	tiny_assert_chain(t, LIMIT);
 }
@@ -118,17 +101,17 @@ static void test_max_stack(const void *arg)
 /* The parser takes PERF_CONTEXT_USER_DEFERRED for a stray marker. */
 static void test_defer_callchain(const void *arg)
 {
-	struct tiny_vm *t = CREATE(DO_OUT, .levels = 4);
+	struct tiny_vm *t = create_mmio(false);
 
 	t->attr.defer_callchain = 1;
-	open_tracepoint(t, "kvm/kvm_pio");
+	tiny_open_tracepoint(t, "kvm/kvm_mmio");
 	tiny_next(t);
 	assert_host_then_guest(t);
 }
 
 static void test_on_exit(const void *arg)
 {
-	struct tiny_vm *t = CREATE(DO_CPUID, .levels = 4);
+	struct tiny_vm *t = create(TINY_TRAP, 0, false);
 	struct perf_guest_event *without = perf_guest_open(&t->attr, 0);
 	struct perf_guest_sample s;
 
@@ -148,100 +131,85 @@ static void test_on_exit(const void *arg)
 
 static void test_halted(const void *arg)
 {
-	struct tiny_vm *t = CREATE(DO_HLT, .levels = 4, .irqchip = true);
+	struct tiny_vm *t = create(TINY_HALT, 0, false);
 
-	open_tracepoint(t, "kvm/kvm_vcpu_wakeup");
+	tiny_open_tracepoint(t, "kvm/kvm_vcpu_wakeup");
 	assert_next_lacks_state(t, PERF_GUEST_STATUS_HALTED);
 }
 
-/* kvm_fpu is the first thing that KVM_RUN hits. */
+/* While KVM polls for a wakeup, the vCPU is loaded but the guest is not running. */
+static void test_polling(const void *arg)
+{
+	struct tiny_vm *t = create(TINY_HALT, 0, false);
+	int in_guest = 0, halted = 0;
+
+	vm_enable_cap(t->vm, KVM_CAP_HALT_POLL, NSEC_PER_SEC);
+	t->attr.guest_flags = PERF_GUEST_ON_EXIT;
+	t->event = perf_guest_open(&t->attr, 0);
+
+	for (int i = 0; i < 2000 && in_guest + halted < 100; i++) {
+		perf_guest_run_slice(t->vcpu);
+		while (perf_guest_read(t->event, &t->sample)) {
+			const struct perf_guest_info *info = t->sample.info;
+
+			in_guest += t->sample.in_guest;
+			halted += info && info->chain_status == PERF_GUEST_STATUS_HALTED;
+		}
+	}
+
+	if (in_guest + halted < 100)
+		perf_guest_skip("KVM does not poll");
+	TEST_ASSERT(in_guest < halted, "%d samples of the guest, %d of polling", in_guest, halted);
+}
+
 static void test_stale(const void *arg)
 {
-	struct tiny_vm *t = CREATE(DO_OUT, .levels = 4);
+	struct tiny_vm *t = create_mmio(false);
 
-	open_tracepoint(t, "kvm/kvm_fpu");
+	tiny_open_tracepoint(t, "kvm/kvm_entry");
 	assert_next_lacks_state(t, PERF_GUEST_STATUS_NO_STATE);
 	tiny_next(t);
 	perf_guest_close(t->event);
 
 	/* With no event, nobody sees these exits. */
-	t->regs.rip = t->leaf + 4;
-	memcpy(tiny_hva(t, t->regs.rip), DO_OUT, 4);
+	t->leaf += 16;
+	tiny_set_leaf(t, TINY_STORE);
 	vcpu_run_complete_io(t->vcpu);
+	tiny_start_at_leaf(t, t->sp, 0);
 	tiny_load(t);
 	while (perf_guest_run_slice(t->vcpu))
 		;
 
 	/* If the system has another such event, the state is not stale but known. */
-	open_tracepoint(t, "kvm/kvm_fpu");
+	tiny_open_tracepoint(t, "kvm/kvm_entry");
 	perf_guest_next(t->event, t->vcpu, &t->sample);
-	TEST_ASSERT(!t->sample.nr_guest || t->sample.guest[1] == t->regs.rip, "Stale state");
+	TEST_ASSERT(!t->sample.nr_guest || t->sample.guest[1] == t->ip, "Stale state");
 }
 
 static void test_exclude_user(const void *arg)
 {
-	struct tiny_vm *kernel = CREATE(DO_OUT, .levels = 4);
-	struct tiny_vm *user = CREATE(DO_OUT, .levels = 4, .user = true);
+	struct tiny_vm *kernel = create_mmio(false);
+	struct tiny_vm *user = create_mmio(true);
 
 	kernel->attr.exclude_user = 1;
-	open_tracepoint(kernel, "kvm/kvm_pio");
+	tiny_open_tracepoint(kernel, "kvm/kvm_mmio");
 	tiny_next(kernel);
 	assert_host_then_guest(kernel);
 
 	user->attr.exclude_user = 1;
-	open_tracepoint(user, "kvm/kvm_pio");
+	tiny_open_tracepoint(user, "kvm/kvm_mmio");
 	assert_next_lacks_state(user, PERF_GUEST_STATUS_EXCLUDED);
-}
-
-static void test_other_ioctl(const void *arg)
-{
-	struct tiny_vm *t = CREATE(DO_OUT, .levels = 4);
-
-	open_tracepoint(t, "kvm/kvm_write_tsc_offset");
-	while (perf_guest_run_slice(t->vcpu))
-		;
-	perf_guest_discard(t->event);
-
-	TEST_ASSERT_EQ(_vcpu_set_msr(t->vcpu, MSR_IA32_TSC, 0), 1);
-	assert_only_host(t);
 }
 
 static void test_switch(const void *arg)
 {
-	struct tiny_vm *t = CREATE(DO_OUT, .levels = 4);
+	struct tiny_vm *t = create_mmio(false);
 
-	open_tracepoint(t, "kvm/kvm_pio");
+	tiny_open_tracepoint(t, "kvm/kvm_mmio");
 	perf_guest_set_sysctl(PERF_GUEST_SYSCTL, 0);
 	while (perf_guest_run_slice(t->vcpu))
 		;
 	assert_only_host(t);
-}
-
-static void test_protected(const void *arg)
-{
-	struct tiny_vm *t = CREATE(DO_OUT, .levels = 4, .vm_type = KVM_X86_SW_PROTECTED_VM);
-
-	open_tracepoint(t, "kvm/kvm_pio");
-	tiny_next(t);
-	tiny_assert_nothing(t, PERF_GUEST_STATUS_PROTECTED);
-}
-
-/* Such a guest cannot run, so only its exits can be sampled. */
-static void test_cr3_outside_ram(const void *arg)
-{
-	struct tiny_vm *t = TINY_VM(.levels = 4);
-
-	t->sregs.cr3 = TINY_HOLE;
-	tiny_start_at_leaf(t, t->regs.rsp, t->regs.rsp);
-	tiny_load(t);
-
-	open_tracepoint(t, "kvm/kvm_exit");
-	while (!perf_guest_read(t->event, &t->sample))
-		perf_guest_run_slice(t->vcpu);
-
-	TEST_ASSERT(t->sample.info, "No guest data");
-	tiny_assert_nothing(t, PERF_GUEST_STATUS_UNREADABLE);
-	TEST_ASSERT_EQ(t->sample.guest[1], t->leaf);
 }
 
 int main(int argc, char *argv[])
@@ -256,14 +224,12 @@ int main(int argc, char *argv[])
 	perf_guest_case(test_on_exit, NULL, "PERF_GUEST_ON_EXIT");
 	perf_guest_case(test_max_stack, NULL, "sample_max_stack leaves room for the guest's IP");
 	perf_guest_case(test_defer_callchain, NULL, "defer_callchain");
-	perf_guest_case(test_cr3_outside_ram, NULL, "CR3 outside RAM");
-	perf_guest_case(test_protected, NULL, "protected type of VM");
 
 	perf_guest_case(test_halted, NULL, "no state: halted");
+	perf_guest_case(test_polling, NULL, "no state: halt polling");
 	perf_guest_case(test_exclude_user, NULL, "no state: exclude_user");
 	perf_guest_case(test_stale, NULL, "no state: no exit since the event was opened");
 
-	perf_guest_case(test_other_ioctl, NULL, "no guest data: outside KVM_RUN");
 	perf_guest_case(test_switch, NULL, "no guest data: perf_event_guest_callchain is 0");
 
 	perf_guest_end();

@@ -4,27 +4,7 @@
  */
 #include <pthread.h>
 
-#include <asm/perf_regs.h>
-
 #include "tiny_vm.h"
-
-static const struct {
-	const char *name;
-	struct tiny_mode mode;
-} modes[] = {
-	{ "no paging",			{ .levels = 0 } },
-	{ "32-bit paging",		{ .levels = 2 } },
-	{ "32-bit paging, 4M page",	{ .levels = 2, .large = 2 } },
-	{ "32-bit paging, PSE-36",	{ .levels = 2, .large = 2, .high = true } },
-	{ "PAE",			{ .levels = 3 } },
-	{ "PAE, 2M page above 4G",	{ .levels = 3, .large = 2, .high = true } },
-	{ "4 levels",			{ .levels = 4 } },
-	{ "4 levels, 32-bit code",	{ .levels = 4, .compat = true } },
-	{ "4 levels, 2M page",		{ .levels = 4, .large = 2 } },
-	{ "4 levels, 1G page",		{ .levels = 4, .large = 3 } },
-	{ "5 levels",			{ .levels = 5 } },
-	{ "5 levels, 2M page",		{ .levels = 5, .large = 2 } },
-};
 
 /* Make the guest's other mode differ, so that taking the wrong hint shows. */
 static void sample_with(struct tiny_vm *t, enum perf_guest_walk walk)
@@ -45,19 +25,20 @@ static void test_mode(const void *arg)
 	t->attr.guest_flags = PERF_GUEST_USER_STACK;
 	t->attr.guest_stack_align = TINY_STACK_SIZE;
 	t->attr.guest_text_start = t->code;
-	t->attr.guest_text_end = t->code + PAGE_SIZE;
-	tiny_poke(t, t->regs.rsp, stale);
+	t->attr.guest_text_end = t->code + TINY_PAGE;
+	tiny_poke(t, t->sp, stale);
 
 	sample_with(t, PERF_GUEST_WALK_FP);
 	tiny_assert_calls(t);
-	TEST_ASSERT_EQ(t->sample.info->root[0], t->sregs.cr3);
+	TEST_ASSERT_EQ(t->sample.info->root[0], t->root[0]);
+	TEST_ASSERT_EQ(t->sample.info->root[1], t->root[1]);
 	TEST_ASSERT_EQ(t->sample.info->mode,
 		       (t->mode.user ? PERF_GUEST_MODE_USER : 0) |
-		       (t->mode.levels ? PERF_GUEST_MODE_PAGING : 0) |
+		       (t->mode.no_paging ? 0 : PERF_GUEST_MODE_PAGING) |
 		       (t->word == sizeof(u64) ? PERF_GUEST_MODE_64BIT : 0));
 
-	vcpu_regs_get(t->vcpu, &t->regs);
-	tiny_assert_stack(t, OK, { t->regs.rsp, t->top });
+	tiny_save(t);
+	tiny_assert_stack(t, OK, { t->sp, t->top });
 
 	sample_with(t, PERF_GUEST_WALK_SCAN);
 	tiny_assert_chain(t, OK, t->callers[0], t->callers[1], t->callers[2], t->callers[3], stale);
@@ -67,6 +48,7 @@ static void test_mode(const void *arg)
 }
 
 static u64 guest_returns[3];
+extern const u8 guest_spin[];
 
 /* Asking for its frame address makes the compiler give a function a frame. */
 #define GUEST_NOTE_CALLER(i)							\
@@ -79,7 +61,7 @@ static noinline void guest_inner(void)
 {
 	GUEST_NOTE_CALLER(0);
 	GUEST_DONE();
-	asm volatile("sti; 1: jmp 1b");
+	asm volatile(TINY_SPIN_ASM("guest_spin"));
 }
 
 static noinline void guest_middle(void)
@@ -118,74 +100,16 @@ static void test_compiled(const void *arg)
 	event = perf_guest_open(&attr, 0);
 	do {
 		perf_guest_next(event, vcpu, &s);
-	} while (memcmp(addr_gva2hva(vm, s.ip), "\xeb\xfe", 2));
+	} while (s.ip != (u64)guest_spin);
 
 	TEST_ASSERT(s.nr_guest >= 2 + ARRAY_SIZE(guest_returns), "%lu entries", s.nr_guest);
 	for (int i = 0; i < ARRAY_SIZE(guest_returns); i++)
 		TEST_ASSERT_EQ(s.guest[2 + i], guest_returns[i]);
 }
 
-static void test_regs(const void *arg)
-{
-	struct tiny_vm *t = tiny_create(*(const struct tiny_mode *)arg);
-	u64 mask = t->word == sizeof(u64) ? -1ULL : -1U;
-	struct kvm_regs *r = &t->regs;
-	__u64 *gprs[PERF_REG_X86_64_MAX] = {
-		&r->rax, &r->rbx, &r->rcx, &r->rdx, &r->rsi, &r->rdi, &r->rbp, &r->rsp,
-		[PERF_REG_X86_R8] =
-		&r->r8, &r->r9, &r->r10, &r->r11, &r->r12, &r->r13, &r->r14, &r->r15,
-	};
-	const u64 *got = t->sample.regs;
-
-	tiny_start_at_leaf(t, 0, 0);
-	for (int i = 0; i < ARRAY_SIZE(gprs); i++) {
-		if (gprs[i])
-			*gprs[i] = 0x0101010101010101 * (i + 1);
-	}
-
-	/* Ask for every register that the kernel admits to. */
-	for (int i = 0; i < 64; i++) {
-		struct perf_event_attr attr = t->attr;
-		int fd;
-
-		attr.sample_regs_guest = BIT_ULL(i);
-		fd = __perf_guest_open(&attr, 0, -1);
-		if (fd >= 0) {
-			t->attr.sample_regs_guest |= BIT_ULL(i);
-			close(fd);
-		}
-	}
-	tiny_sample(t);
-
-	for (int i = 0; i < (t->word == sizeof(u64) ? ARRAY_SIZE(gprs) : PERF_REG_X86_R8); i++) {
-		if (gprs[i])
-			TEST_ASSERT_EQ(got[i], *gprs[i] & mask);
-	}
-	TEST_ASSERT_EQ(got[PERF_REG_X86_IP], t->leaf);
-	TEST_ASSERT_EQ(got[PERF_REG_X86_FLAGS] & ~X86_EFLAGS_RF, r->rflags);
-	TEST_ASSERT_EQ(got[PERF_REG_X86_CS], t->sregs.cs.selector);
-	TEST_ASSERT_EQ(got[PERF_REG_X86_SS], t->sregs.ss.selector);
-}
-
-static void test_entry(const void *arg)
-{
-	struct tiny_vm *t = tiny_create(*(const struct tiny_mode *)arg);
-	bool lstar = t->mode.levels > 3;
-
-	tiny_sample(t);
-	TEST_ASSERT_EQ(t->sample.info->entry_kind, PERF_GUEST_ENTRY_NONE);
-
-	vcpu_set_msr(t->vcpu, MSR_LSTAR, 0xffffffff81234560);
-	vcpu_set_msr(t->vcpu, MSR_IA32_SYSENTER_EIP, 0xc1234560);
-	tiny_sample(t);
-	TEST_ASSERT_EQ(t->sample.info->entry, lstar ? 0xffffffff81234560 : 0xc1234560);
-	TEST_ASSERT_EQ(t->sample.info->entry_kind,
-		       lstar ? PERF_GUEST_ENTRY_X86_LSTAR : PERF_GUEST_ENTRY_X86_SYSENTER);
-}
-
 static void test_ids(const void *arg)
 {
-	struct tiny_vm *a = TINY_VM(.levels = 4), *b = TINY_VM(.levels = 4, .vcpu_id = 7);
+	struct tiny_vm *a = TINY_VM(), *b = TINY_VM(.vcpu_id = 7);
 	u64 id;
 
 	tiny_sample(a);
@@ -202,7 +126,7 @@ static void test_ids(const void *arg)
 
 static void test_sample_bits(const void *arg)
 {
-	struct tiny_vm *t = TINY_VM(.levels = 4);
+	struct tiny_vm *t = TINY_VM();
 
 	for (u64 bits = PERF_SAMPLE_GUEST_TYPE; bits; bits = (bits - 1) & PERF_SAMPLE_GUEST_TYPE) {
 		t->attr.sample_type = PERF_SAMPLE_IP | bits;
@@ -210,13 +134,13 @@ static void test_sample_bits(const void *arg)
 			t->attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
 		tiny_sample(t);
 
-		vcpu_regs_get(t->vcpu, &t->regs);
+		tiny_save(t);
 		if (bits & PERF_SAMPLE_CALLCHAIN_GUEST)
 			tiny_assert_calls(t);
 		else
 			TEST_ASSERT_EQ(t->sample.info->chain_status, PERF_GUEST_STATUS_SKIPPED);
 		if (bits & PERF_SAMPLE_STACK_GUEST)
-			tiny_assert_stack(t, OK, { t->regs.rsp, t->top });
+			tiny_assert_stack(t, OK, { t->sp, t->top });
 		else
 			tiny_assert_stack(t, SKIPPED);
 	}
@@ -224,7 +148,7 @@ static void test_sample_bits(const void *arg)
 
 static void test_max_stack(const void *arg)
 {
-	struct tiny_vm *t = TINY_VM(.levels = 4);
+	struct tiny_vm *t = TINY_VM();
 
 	for (int max = 1; max <= 1 + TINY_DEPTH; max += 2) {
 		u8 status = max > TINY_DEPTH ? PERF_GUEST_STATUS_OK : PERF_GUEST_STATUS_LIMIT;
@@ -286,7 +210,7 @@ static void test_exclude_mode(const void *arg)
 
 static void test_exclude_host(const void *arg)
 {
-	struct tiny_vm *t = TINY_VM(.levels = 4);
+	struct tiny_vm *t = TINY_VM();
 	struct perf_guest_sample s;
 	struct timespec start;
 
@@ -311,7 +235,7 @@ static void *sample_in_thread(void *t)
 
 static void test_inherit(const void *arg)
 {
-	struct tiny_vm *t = TINY_VM(.levels = 4);
+	struct tiny_vm *t = TINY_VM();
 	pthread_t thread;
 	int fd;
 
@@ -326,38 +250,9 @@ static void test_inherit(const void *arg)
 	tiny_assert_calls(t);
 }
 
-static void test_stack_segment(const void *arg)
-{
-	struct tiny_vm *t = TINY_VM(.levels = 2);
-
-	t->sregs.ss.base = 0x12345000;
-	t->regs.rsp -= t->sregs.ss.base;
-	tiny_sample(t);
-	tiny_assert_calls(t);
-
-	vcpu_regs_get(t->vcpu, &t->regs);
-	tiny_assert_stack(t, OK, { t->regs.rsp, t->top - t->sregs.ss.base });
-}
-
-static void test_16bit(const void *arg)
-{
-	for (int code = 0; code < 2; code++) {
-		struct tiny_vm *t = TINY_VM(.levels = 0);
-
-		t->sregs.cs.db = !code;
-		t->sregs.ss.db = code;
-		t->sregs.cs.base = t->code;
-		t->leaf -= t->code;
-		tiny_start_at_leaf(t, t->top - 64, t->top - 64);
-		tiny_sample(t);
-		tiny_assert_nothing(t, PERF_GUEST_STATUS_UNSUPPORTED);
-		perf_guest_close(t->event);
-	}
-}
-
 static void test_zero_return(const void *arg)
 {
-	struct tiny_vm *t = TINY_VM(.levels = 4);
+	struct tiny_vm *t = TINY_VM();
 	gva_t fp = t->top - 256;
 
 	tiny_poke(t, fp, fp + 16, 0x111, fp + 32, 0, 0, 0x333);
@@ -366,27 +261,17 @@ static void test_zero_return(const void *arg)
 	tiny_assert_chain(t, OK, 0x111);
 }
 
-/* Linux's struct pt_regs, at which it points the frame pointer, plus one. */
-#define PT_REGS_BP	32
-#define PT_REGS_SIZE	168
-
-static gva_t poke_pt_regs(struct tiny_vm *t, gva_t end, u64 ip, gva_t fp, bool user)
-{
-	tiny_poke_iret(t, end, ip, fp, user);
-	tiny_poke(t, end - PT_REGS_SIZE + PT_REGS_BP, fp);
-	return end - PT_REGS_SIZE + 1;
-}
-
 /* An interrupt, handled on a stack of its own, in a system call. */
 static void test_interrupt(const void *arg)
 {
-	struct tiny_vm *t = TINY_VM(.levels = 4);
-	gva_t irq = t->top + SZ_1M, task = t->top - 512;
+	struct tiny_vm *t = TINY_VM();
+	gva_t irq = t->top + SZ_1M, task = t->top - 512, regs;
 
-	tiny_map_new(t, irq, PAGE_SIZE, false);
-	tiny_poke(t, task, poke_pt_regs(t, t->top, 0x444, 0x7000, true), 0x333);
+	tiny_map_new(t, irq, TINY_PAGE, false);
+	tiny_poke(t, task, tiny_poke_exception(t, t->top, 0x444, 0x7000, true), 0x333);
 	/* These registers span two pages. */
-	tiny_poke(t, irq, poke_pt_regs(t, t->top - PAGE_SIZE + 16, 0x222, task, false), 0x111);
+	regs = tiny_poke_exception(t, t->top - TINY_PAGE + 16, 0x222, task, false);
+	tiny_poke(t, irq, regs, 0x111);
 	tiny_start_at_leaf(t, irq, irq);
 
 	tiny_sample(t);
@@ -407,7 +292,7 @@ static void test_interrupt(const void *arg)
 
 static void test_scan_range(const void *arg)
 {
-	struct tiny_vm *t = TINY_VM(.levels = 4);
+	struct tiny_vm *t = TINY_VM();
 
 	t->attr.guest_text_start = 0x1000;
 	t->attr.guest_text_end = 0x2000;
@@ -417,75 +302,44 @@ static void test_scan_range(const void *arg)
 	tiny_assert_chain(t, OK, 0x1000, 0x1fff);
 }
 
+/* Without a hint, user mode's text is what is near the IP. */
 static void test_scan_default(const void *arg)
 {
-	struct tiny_vm *t = tiny_create(*(const struct tiny_mode *)arg);
-	/* Linux's text and modules, else what is near the IP. */
-	u64 text = t->code + (t->mode.user ? SZ_1M : t->word == sizeof(u64) ? SZ_1G : SZ_256M);
+	struct tiny_vm *t = TINY_VM(.user = true);
 
-	tiny_poke(t, t->top - 256, 1, t->top, text, t->code - SZ_256M, t->code - SZ_1M);
+	tiny_poke(t, t->top - 256, 1, t->top, t->code + SZ_1M, t->code - SZ_256M, t->code - SZ_1M);
 	tiny_start_at_leaf(t, t->top - 256, 0);
 	sample_with(t, PERF_GUEST_WALK_SCAN);
-	tiny_assert_chain(t, OK, text, t->code - SZ_1M);
-}
-
-static void test_scan_link(const void *arg)
-{
-	struct tiny_vm *t = TINY_VM(.levels = 4);
-	gva_t irq_top = t->top + SZ_1M, task = t->top - 256;
-
-	tiny_map_new(t, irq_top - PAGE_SIZE, PAGE_SIZE, false);
-	tiny_poke(t, irq_top - 16, t->code + 1, task);
-	tiny_poke(t, task, t->code + 2);
-	tiny_start_at_leaf(t, irq_top - 16, 0);
-
-	/* The size of the copy is no limit to the scan. */
-	t->attr.sample_stack_guest = 8;
-	sample_with(t, PERF_GUEST_WALK_SCAN);
-	tiny_assert_chain(t, OK, t->code + 1, t->code + 2);
-	tiny_assert_stack(t, LIMIT, { irq_top - 16, irq_top - 8 });
+	tiny_assert_chain(t, OK, t->code + SZ_1M, t->code - SZ_1M);
 }
 
 int main(int argc, char *argv[])
 {
-	const struct tiny_mode kernel64 = { .levels = 4 }, user64 = { .levels = 4, .user = true };
-	const struct tiny_mode kernel32 = { .levels = 3 };
-	const struct tiny_mode user32 = { .levels = 4, .compat = true, .user = true };
+	const struct tiny_mode kernel = { }, user = { .user = true };
 
 	perf_guest_begin(argc, argv);
 
-	for (int i = 0; i < ARRAY_SIZE(modes); i++) {
-		struct tiny_mode mode = modes[i].mode;
+	for (const struct tiny_named_mode *m = tiny_modes; m->name; m++) {
+		struct tiny_mode mode = m->mode;
 
-		perf_guest_case(test_mode, &mode, "%s, kernel mode", modes[i].name);
+		perf_guest_case(test_mode, &mode, "%s, kernel mode", m->name);
 		mode.user = true;
-		perf_guest_case(test_mode, &mode, "%s, user mode", modes[i].name);
+		perf_guest_case(test_mode, &mode, "%s, user mode", m->name);
 	}
 
 	perf_guest_case(test_compiled, NULL, "compiled code");
-	perf_guest_case(test_stack_segment, NULL, "stack segment with a base");
-	perf_guest_case(test_16bit, NULL, "16-bit code or stack");
 	perf_guest_case(test_zero_return, NULL, "return address of 0");
 	perf_guest_case(test_interrupt, NULL, "interrupt frames");
-
 	perf_guest_case(test_scan_range, NULL, "scan, text range");
-	perf_guest_case(test_scan_default, &kernel64, "scan, no hint, 64-bit kernel");
-	perf_guest_case(test_scan_default, &kernel32, "scan, no hint, 32-bit kernel");
-	perf_guest_case(test_scan_default, &user64, "scan, no hint, user mode");
-	perf_guest_case(test_scan_link, NULL, "scan, linked stacks");
-
-	perf_guest_case(test_regs, &kernel64, "registers, 64-bit");
-	perf_guest_case(test_regs, &user32, "registers, 32-bit");
-	perf_guest_case(test_entry, &user32, "entry point, LSTAR");
-	perf_guest_case(test_entry, &kernel32, "entry point, SYSENTER");
+	perf_guest_case(test_scan_default, NULL, "scan, no hint, user mode");
 	perf_guest_case(test_ids, NULL, "VM and vCPU ids");
 
 	perf_guest_case(test_sample_bits, NULL, "each mix of guest sample bits");
 	perf_guest_case(test_max_stack, NULL, "sample_max_stack");
-	perf_guest_case(test_exclude_callchain, &kernel64, "exclude_callchain_kernel");
-	perf_guest_case(test_exclude_callchain, &user64, "exclude_callchain_user");
-	perf_guest_case(test_exclude_mode, &kernel64, "exclude_kernel");
-	perf_guest_case(test_exclude_mode, &user64, "exclude_user");
+	perf_guest_case(test_exclude_callchain, &kernel, "exclude_callchain_kernel");
+	perf_guest_case(test_exclude_callchain, &user, "exclude_callchain_user");
+	perf_guest_case(test_exclude_mode, &kernel, "exclude_kernel");
+	perf_guest_case(test_exclude_mode, &user, "exclude_user");
 	perf_guest_case(test_exclude_host, NULL, "exclude_host");
 	perf_guest_case(test_inherit, NULL, "inherit");
 

@@ -9,8 +9,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "perf_guest.h"
-#include "processor.h"
+#include "tiny_vm.h"
 
 /* A page of stack, on which the guest has called NR_FRAMES functions. */
 #define STACK_SLOT	1
@@ -25,19 +24,11 @@
 
 #define NR_SAMPLES	5
 
+static struct tiny_vm *guest;
 static struct kvm_vm *vm;
 static struct kvm_vcpu *vcpu;
 static struct perf_guest_event *event;
-static u64 *stack, contents[PAGE_SIZE / sizeof(u64)];
-
-/* The guest never touches its stack: if anything does, it is the sampling. */
-asm(".pushsection .text\n"
-	"guest_set_pkru: wrpkru\n"
-	"guest_start: nop\n"
-	"guest_spin: jmp guest_spin\n"
-	".popsection");
-
-extern const u8 guest_set_pkru[], guest_start[], guest_spin[];
+static u64 *stack, contents[TINY_PAGE / sizeof(u64)];
 
 /* Frames that differ from those of the last call. */
 static void new_contents(void)
@@ -53,40 +44,37 @@ static void new_contents(void)
 static u64 *new_stack(void)
 {
 	new_contents();
-	return memcpy(kvm_mmap(PAGE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1),
-		      contents, PAGE_SIZE);
+	return memcpy(kvm_mmap(TINY_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1),
+		      contents, TINY_PAGE);
 }
 
 static void set_stack_slot(gpa_t gpa, u32 flags)
 {
-	vm_set_user_memory_region(vm, STACK_SLOT, flags, gpa, PAGE_SIZE, stack);
+	vm_set_user_memory_region(vm, STACK_SLOT, flags, gpa, TINY_PAGE, stack);
 }
 
+/* The guest never touches its stack: if anything does, it is the sampling. */
 static void create_guest(void)
 {
-	struct kvm_regs regs = {
-		.rip = (u64)guest_spin,
-		.rsp = STACK_GVA,
-		.rbp = STACK_GVA,
-		.rflags = X86_EFLAGS_FIXED | X86_EFLAGS_IF,
-	};
-
-	vm = vm_create_with_one_vcpu(&vcpu, NULL);
-	vcpu_regs_set(vcpu, &regs);
+	guest = TINY_VM();
+	vm = guest->vm;
+	vcpu = guest->vcpu;
 
 	vm_userspace_mem_region_add(vm, VM_MEM_SRC_ANONYMOUS, TABLE_GPA, TABLE_SLOT,
-				    TABLE_PAGES, 0);
-	vm->memslots[MEM_REGION_PT] = TABLE_SLOT;
-	virt_map(vm, STACK_GVA, STACK_GPA, 1);
+				    TABLE_PAGES * TINY_PAGE / vm->page_size, 0);
+	guest->free = TABLE_GPA + TABLE_PAGES * TINY_PAGE;
+	tiny_map(guest, STACK_GVA, STACK_GPA, 1, false);
 
 	stack = new_stack();
 	set_stack_slot(STACK_GPA, 0);
+	tiny_start_at_leaf(guest, STACK_GVA, STACK_GVA);
+	tiny_load(guest);
 }
 
 /* Either the whole of the current stack, or the leaf and the reason. */
 static bool is_whole(const struct perf_guest_sample *s)
 {
-	TEST_ASSERT_EQ(s->guest[1], (u64)guest_spin);
+	TEST_ASSERT_EQ(s->guest[1], guest->leaf);
 
 	if (s->info->chain_status || s->info->stack_status) {
 		TEST_ASSERT(s->info->chain_status == PERF_GUEST_STATUS_UNREADABLE ||
@@ -100,8 +88,8 @@ static bool is_whole(const struct perf_guest_sample *s)
 		TEST_ASSERT_EQ(s->guest[2 + i], contents[2 * i + 1]);
 
 	TEST_ASSERT_EQ(s->nr_segments, 1);
-	TEST_ASSERT_EQ(s->segments[0]->valid, PAGE_SIZE);
-	TEST_ASSERT(!memcmp(perf_guest_segment_data(s->segments[0]), contents, PAGE_SIZE),
+	TEST_ASSERT_EQ(s->segments[0]->valid, TINY_PAGE);
+	TEST_ASSERT(!memcmp(perf_guest_segment_data(s->segments[0]), contents, TINY_PAGE),
 		    "The copy differs from the stack");
 	return true;
 }
@@ -130,7 +118,7 @@ static void expect_unreadable(void)
 		perf_guest_next(event, vcpu, &s);
 		TEST_ASSERT_EQ(s.info->chain_status, PERF_GUEST_STATUS_UNREADABLE);
 		TEST_ASSERT_EQ(s.info->stack_status, PERF_GUEST_STATUS_UNREADABLE);
-		TEST_ASSERT(s.nr_guest == 2 && s.guest[1] == (u64)guest_spin && !s.nr_segments,
+		TEST_ASSERT(s.nr_guest == 2 && s.guest[1] == guest->leaf && !s.nr_segments,
 			    "Wanted the leaf and nothing else");
 	}
 }
@@ -140,7 +128,7 @@ static bool is_resident(const void *hva)
 	int fd = open_path_or_exit("/proc/self/pagemap", O_RDONLY);
 	u64 entry;
 
-	TEST_ASSERT_EQ(pread(fd, &entry, sizeof(entry), (u64)hva / PAGE_SIZE * sizeof(entry)),
+	TEST_ASSERT_EQ(pread(fd, &entry, sizeof(entry), (u64)hva / TINY_PAGE * sizeof(entry)),
 		       sizeof(entry));
 	kvm_close(fd);
 	return entry & BIT_ULL(63);
@@ -158,52 +146,52 @@ static void delete_slot(void)
 
 static void move_slot(void)
 {
-	set_stack_slot(STACK_GPA + PAGE_SIZE, 0);
+	set_stack_slot(STACK_GPA + TINY_PAGE, 0);
 	expect_unreadable();
-	*vm_get_pte(vm, STACK_GVA) += PAGE_SIZE;
+	tiny_map(guest, STACK_GVA, STACK_GPA + TINY_PAGE, 1, false);
 }
 
 static void move_tables(void)
 {
-	vm_mem_region_move(vm, TABLE_SLOT, TABLE_GPA + TABLE_PAGES * PAGE_SIZE);
+	vm_mem_region_move(vm, TABLE_SLOT, TABLE_GPA + TABLE_PAGES * TINY_PAGE);
 	expect_unreadable();
 	vm_mem_region_move(vm, TABLE_SLOT, TABLE_GPA);
 }
 
 static void replace_ram(void)
 {
-	TEST_ASSERT(mremap(new_stack(), PAGE_SIZE, PAGE_SIZE, MREMAP_MAYMOVE | MREMAP_FIXED,
+	TEST_ASSERT(mremap(new_stack(), TINY_PAGE, TINY_PAGE, MREMAP_MAYMOVE | MREMAP_FIXED,
 			   stack) == stack, "mremap() failed");
 }
 
 static void unmap_ram(void)
 {
-	u64 *next = kvm_mmap(PAGE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+	u64 *next = kvm_mmap(TINY_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
 
-	kvm_munmap(stack, PAGE_SIZE);
+	kvm_munmap(stack, TINY_PAGE);
 	expect_unreadable();
 
 	new_contents();
-	memcpy(next, contents, PAGE_SIZE);
-	TEST_ASSERT(mremap(next, PAGE_SIZE, PAGE_SIZE, MREMAP_MAYMOVE | MREMAP_FIXED,
+	memcpy(next, contents, TINY_PAGE);
+	TEST_ASSERT(mremap(next, TINY_PAGE, TINY_PAGE, MREMAP_MAYMOVE | MREMAP_FIXED,
 			   stack) == stack, "mremap() failed");
 }
 
 static void protect_ram(void)
 {
-	TEST_ASSERT(!mprotect(stack, PAGE_SIZE, PROT_NONE), "mprotect() failed");
+	TEST_ASSERT(!mprotect(stack, TINY_PAGE, PROT_NONE), "mprotect() failed");
 	expect_unreadable();
-	TEST_ASSERT(!mprotect(stack, PAGE_SIZE, PROT_READ), "mprotect() failed");
+	TEST_ASSERT(!mprotect(stack, TINY_PAGE, PROT_READ), "mprotect() failed");
 }
 
 static void discard_ram(void)
 {
-	kvm_madvise(stack, PAGE_SIZE, MADV_DONTNEED);
+	kvm_madvise(stack, TINY_PAGE, MADV_DONTNEED);
 	expect_unreadable();
 	TEST_ASSERT(!is_resident(stack), "Sampling faulted the page in");
 
 	new_contents();
-	memcpy(stack, contents, PAGE_SIZE);
+	memcpy(stack, contents, TINY_PAGE);
 }
 
 /* A write after fork() moves the parent to a new page, and leaves the old in use. */
@@ -222,7 +210,7 @@ static void copy_ram(void)
 
 	expect_stack();
 	new_contents();
-	memcpy(stack, contents, PAGE_SIZE);
+	memcpy(stack, contents, TINY_PAGE);
 	expect_stack();
 
 	kvm_close(done[1]);
@@ -236,7 +224,7 @@ static void swap_ram(void)
 	replace_ram();
 	expect_stack();
 
-	kvm_madvise(stack, PAGE_SIZE, MADV_PAGEOUT);
+	kvm_madvise(stack, TINY_PAGE, MADV_PAGEOUT);
 	if (is_resident(stack))
 		perf_guest_skip("no swap space");
 
@@ -250,17 +238,17 @@ static void demand_page_ram(void)
 	struct pollfd uffd = { syscall(__NR_userfaultfd, O_NONBLOCK), POLLIN };
 	struct uffdio_api api = { .api = UFFD_API };
 	struct uffdio_register reg = {
-		.range = { (u64)stack, PAGE_SIZE },
+		.range = { (u64)stack, TINY_PAGE },
 		.mode = UFFDIO_REGISTER_MODE_MISSING,
 	};
-	struct uffdio_copy fill = { .dst = (u64)stack, .src = (u64)contents, .len = PAGE_SIZE };
+	struct uffdio_copy fill = { .dst = (u64)stack, .src = (u64)contents, .len = TINY_PAGE };
 
 	if (uffd.fd < 0)
 		perf_guest_skip("no userfaultfd");
 
 	TEST_ASSERT(!ioctl(uffd.fd, UFFDIO_API, &api) && !ioctl(uffd.fd, UFFDIO_REGISTER, &reg),
 		    "Cannot register with userfaultfd");
-	kvm_madvise(stack, PAGE_SIZE, MADV_DONTNEED);
+	kvm_madvise(stack, TINY_PAGE, MADV_DONTNEED);
 
 	expect_unreadable();
 	TEST_ASSERT(!poll(&uffd, 1, 0), "Sampling asked for the page");
@@ -327,8 +315,8 @@ static void test_close_and_kill(const void *unused)
 		TEST_FAIL("Unexpected exit: %s", exit_reason_str(vcpu->run->exit_reason));
 	}
 
-	/* What the child puts on its stack. */
-	new_contents();
+	/* What the child has. */
+	create_guest();
 
 	for (int i = 0; i < 10; i++) {
 		if (i)
@@ -354,33 +342,24 @@ static void test_close_and_kill(const void *unused)
 }
 
 struct snapshot {
-	struct kvm_regs regs;
-	struct kvm_sregs sregs;
-	struct kvm_vcpu_events events;
-	struct kvm_debugregs debugregs;
-	u8 xsave[sizeof(struct kvm_xsave)];
+	u8 state[TINY_STATE_SIZE];
 	u64 dirty[2];
-	u8 stack[PAGE_SIZE], tables[TABLE_PAGES * PAGE_SIZE];
+	u8 stack[TINY_PAGE], tables[TABLE_PAGES * TINY_PAGE];
 	/* All else, with the root table. */
-	u8 slot0[];
+	u8 ram[TINY_RAM_SIZE];
 };
 
 static struct snapshot *take_snapshot(void)
 {
-	size_t size = memslot2region(vm, 0)->region.memory_size;
-	struct snapshot *s = calloc(1, sizeof(*s) + size);
+	struct snapshot *s = calloc(1, sizeof(*s));
 
 	TEST_ASSERT(s, "Out of memory");
-	vcpu_regs_get(vcpu, &s->regs);
-	vcpu_sregs_get(vcpu, &s->sregs);
-	vcpu_events_get(vcpu, &s->events);
-	vcpu_debugregs_get(vcpu, &s->debugregs);
-	vcpu_xsave_get(vcpu, (struct kvm_xsave *)s->xsave);
+	tiny_arch_get_state(guest, s->state);
 	kvm_vm_get_dirty_log(vm, STACK_SLOT, &s->dirty[0]);
 	kvm_vm_get_dirty_log(vm, TABLE_SLOT, &s->dirty[1]);
 	memcpy(s->stack, stack, sizeof(s->stack));
 	memcpy(s->tables, addr_gpa2hva(vm, TABLE_GPA), sizeof(s->tables));
-	memcpy(s->slot0, addr_gpa2hva(vm, 0), size);
+	memcpy(s->ram, addr_gpa2hva(vm, TINY_RAM), sizeof(s->ram));
 
 	return s;
 }
@@ -392,71 +371,34 @@ static void assert_same(const char *what, const void *a, const void *b, size_t s
 
 static void compare_snapshots(const struct snapshot *a, const struct snapshot *b)
 {
-	assert_same("registers", &a->regs, &b->regs, sizeof(a->regs));
-	assert_same("system registers", &a->sregs, &b->sregs, sizeof(a->sregs));
-	assert_same("pending events", &a->events, &b->events, sizeof(a->events));
-	assert_same("debug registers", &a->debugregs, &b->debugregs, sizeof(a->debugregs));
-	assert_same("XSAVE state", a->xsave, b->xsave, sizeof(a->xsave));
+	assert_same("vCPU state", a->state, b->state, sizeof(a->state));
 	assert_same("dirty log", a->dirty, b->dirty, sizeof(a->dirty));
 	assert_same("stack", a->stack, b->stack, sizeof(a->stack));
 	assert_same("page tables", a->tables, b->tables, sizeof(a->tables));
-	assert_same("memory", a->slot0, b->slot0, memslot2region(vm, 0)->region.memory_size);
-}
-
-static void clear_accessed_and_dirty(void)
-{
-	gpa_t table = vm->mmu.pgd;
-
-	for (int level = vm->mmu.pgtable_levels; level; level--) {
-		u64 index = (STACK_GVA >> PG_LEVEL_SHIFT(level)) % (PAGE_SIZE / sizeof(u64));
-		u64 *pte = (u64 *)addr_gpa2hva(vm, table) + index;
-
-		/* With five levels, the code is below the same top entry. */
-		if (level < 5)
-			*pte &= ~(PTE_ACCESSED_MASK(&vm->mmu) | PTE_DIRTY_MASK(&vm->mmu));
-		table = PTE_GET_PA(*pte);
-	}
-}
-
-/* Sampling switches to the host's PKRU, and has to switch back. */
-static void set_guest_pkru(void)
-{
-	struct kvm_sregs sregs;
-	struct kvm_regs regs;
-
-	vcpu_sregs_get(vcpu, &sregs);
-	sregs.cr4 |= X86_CR4_PKE;
-	vcpu_sregs_set(vcpu, &sregs);
-
-	vcpu_regs_get(vcpu, &regs);
-	regs.rax = 0xabcdef00;
-	vcpu_regs_set(vcpu, &regs);
-	vcpu_arch_set_entry_point(vcpu, (void *)guest_set_pkru);
+	assert_same("memory", a->ram, b->ram, sizeof(a->ram));
 }
 
 static void test_untouched(const void *tracepoint)
 {
 	struct perf_event_attr attr = perf_guest_attr();
 	struct snapshot *without;
-	struct kvm_regs regs;
 
 	if (tracepoint && !perf_guest_attr_tracepoint(&attr, tracepoint))
 		perf_guest_skip("no tracepoints");
 
 	create_guest();
-	clear_accessed_and_dirty();
+	tiny_arch_clear_accessed(guest, STACK_GVA);
 	set_stack_slot(STACK_GPA, KVM_MEM_LOG_DIRTY_PAGES);
 	vm_mem_region_set_flags(vm, TABLE_SLOT, KVM_MEM_LOG_DIRTY_PAGES);
-	if (kvm_cpu_has(X86_FEATURE_PKU))
-		set_guest_pkru();
-	else
-		vcpu_arch_set_entry_point(vcpu, (void *)guest_start);
+	/* A NOP comes before the leaf. */
+	guest->ip -= 4;
+	tiny_load(guest);
 
 	/* Until the guest has run, and the CPU has set its own accessed bits. */
 	do {
 		TEST_ASSERT_EQ(perf_guest_run_slice(vcpu), -EINTR);
-		vcpu_regs_get(vcpu, &regs);
-	} while (regs.rip != (u64)guest_spin);
+		tiny_save(guest);
+	} while (guest->ip != guest->leaf);
 	without = take_snapshot();
 
 	event = perf_guest_open(&attr, 0);
@@ -467,6 +409,7 @@ static void test_untouched(const void *tracepoint)
 
 int main(int argc, char *argv[])
 {
+	TEST_REQUIRE(getpagesize() == TINY_PAGE);
 	perf_guest_begin(argc, argv);
 
 	perf_guest_case(test_move, delete_slot, "memslot deleted and added");

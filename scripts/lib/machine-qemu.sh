@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2154 # the settings are those of scripts/lab
+# What the hosts under QEMU have in common: the caller's files, shared over 9p.
+
+# find_qemu PACKAGE PROGRAM: sets the array qemu.  Under emulators older than 10,
+# nested Linux guests crash.
+find_qemu() {
+	local dir=$CACHE/${1/-system/}
+
+	need_packages "$1"
+	qemu=("$2")
+	[[ $("$2" --version) =~ version\ [0-9]\. ]] || return 0
+	suite_unpack "$(debian_codename)-backports" "$dir" "$1" qemu-system-common qemu-system-data
+	qemu=("$dir/usr/bin/$2" -L "$dir/usr/share/qemu" -L /usr/share/seabios)
+}
+
+# share TAG DIR [OPTIONS]
+share() {
+	qemu+=(-virtfs "local,mount_tag=$1,path=${2//,/,,},security_model=none,multidevs=remap${3:+,$3}")
+}
+
+# Turn the array qemu, which has the machine and the CPU, into the emulator's command.
+qemu_prepare() {
+	share root / readonly=on
+	share cwd "$PWD"
+	share run "$run"
+	pack_initrd
+	# shellcheck disable=SC2034 # for scripts/lab
+	emulator=("${qemu[@]}" -smp "$cpus" -m "${memory:-4096}" -nodefaults -nic none
+		-display none -no-reboot -serial "file:$run/console" -kernel "$run/$image"
+		-initrd "$run/initrd" -append "$cmdline lab_files=9p")
+}
+
+machine_finish() {
+	:
+}

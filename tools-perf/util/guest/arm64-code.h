@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef __PERF_GUEST_ARM64_CODE_H
+#define __PERF_GUEST_ARM64_CODE_H
+
+#include <stdbool.h>
+#include <linux/types.h>
+
+#define ARM64_INSN_SIZE	4
+
+struct guest_image;
+
+/* Get the instruction at @addr, if there is one. */
+bool arm64_image__insn(const struct guest_image *image, u64 addr, u32 *insn);
+bool arm64_image__follows_call(const struct guest_image *image, u64 addr);
+
+static inline bool arm64_insn__is_bl(u32 insn)
+{
+	return (insn & 0xfc000000) == 0x94000000;
+}
+
+/* With or without authentication. */
+static inline bool arm64_insn__is_blr(u32 insn)
+{
+	return (insn & 0xfefff000) == 0xd63f0000;
+}
+
+/* Where the function that @addr is in has its return address, as far as its code tells. */
+enum arm64_return {
+	ARM64_RETURN_UNKNOWN,
+	/* x29 points at the function's own frame record. */
+	ARM64_RETURN_IN_RECORD,
+	/* x29 is the caller's. */
+	ARM64_RETURN_IN_LR,
+	/* So is SP. */
+	ARM64_RETURN_NO_FRAME,
+};
+
+enum arm64_return arm64_image__find_return(const struct guest_image *image, u64 addr);
+
+#endif /* __PERF_GUEST_ARM64_CODE_H */
