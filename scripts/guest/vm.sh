@@ -9,8 +9,9 @@ VM_STATE=$(mktemp -d)
 declare -A VM_PID VM_IN VM_OUT
 
 # vm_prepare NAME KERNEL [QEMU OPTION]...: set VM_COMMAND to QEMU's command line.
+# VM_APPEND has more arguments for the kernel.
 vm_prepare() {
-	local name=$1 kernel=$GUESTS/$2 state=$VM_STATE/$1 fd
+	local name=$1 kernel=$GUESTS/$2 state=$VM_STATE/$1 fd console machine
 	shift 2
 
 	mkfifo "$state.in" "$state.out"
@@ -20,15 +21,23 @@ vm_prepare() {
 	VM_OUT[$name]=$fd
 	truncate -s 128M "$state.files"
 	truncate -s 16M "$state.disk"
-	# Virtio uses ports: on an emulated host, KVM takes MMIO that follows a
-	# guest exception for a part of its delivery, and stops the guest.
 	# shellcheck disable=SC2054 # QEMU's commas
-	VM_COMMAND=(qemu-system-x86_64 -name "guest=$name,debug-threads=on"
-		-accel kvm -cpu host -m 320 -nodefaults -display none
-		-global virtio-pci.disable-modern=on
+	if [ "$LAB_MACHINE" = arm64 ]; then
+		console=ttyAMA0
+		machine=(qemu-system-aarch64 -M virt,gic-version=3 -cpu host,sve=off
+			-serial "file:$name.console"
+			-chardev "pipe,id=shell,path=$state" -device pci-serial,chardev=shell)
+	else
+		# Virtio uses ports: on an emulated host, KVM takes MMIO that follows a
+		# guest exception for a part of its delivery, and stops the guest.
+		console=ttyS0
+		machine=(qemu-system-x86_64 -cpu host -global virtio-pci.disable-modern=on
+			-serial "file:$name.console" -serial "pipe:$state")
+	fi
+	VM_COMMAND=("${machine[@]}" -name "guest=$name,debug-threads=on"
+		-accel kvm -m 320 -nodefaults -display none
 		-kernel "$kernel/vmlinuz" -initrd "$kernel/initramfs"
-		-append "console=ttyS0 quiet panic=-1 cryptomgr.notests no_timer_check"
-		-serial "file:$name.console" -serial "pipe:$state"
+		-append "console=$console quiet panic=-1 cryptomgr.notests no_timer_check ${VM_APPEND:-}"
 		-drive "file=$state.files,format=raw,if=virtio"
 		-drive "file=$state.disk,format=raw,if=virtio"
 		"$@")

@@ -19,7 +19,7 @@ typedef int (*perf_output_begin_f)(struct perf_output_handle *handle,
 /**
  * struct perf_guest_sample - argument of perf_guest_info_callbacks::sample()
  * @attr: The event's attributes, with the defaults filled in.
- * @in_guest: The sample interrupted the guest, as opposed to the host.
+ * @on_exit: Speak for a vCPU whose exit the host is handling, too.
  * @disabled: Give nothing that needs more than get_ip() does.
  * @stack_room: The most bytes that the segments may hold, padding included.
  * @chain: Where to store frames; @chain.entry is NULL if none are wanted.
@@ -38,7 +38,7 @@ typedef int (*perf_output_begin_f)(struct perf_output_handle *handle,
  */
 struct perf_guest_sample {
 	const struct perf_event_attr *attr;
-	bool in_guest;
+	bool on_exit;
 	bool disabled;
 	u32 stack_room;
 	struct perf_callchain_entry_ctx chain;
@@ -58,7 +58,15 @@ struct perf_guest_sample {
 	int rctx, err;
 };
 
-bool perf_guest_sample_begin(struct perf_guest_sample *gs);
+/* Does the event want the stack of a guest that is in this mode? */
+static inline bool perf_guest_wants_stack(const struct perf_event_attr *attr, bool user)
+{
+	return (attr->sample_type & PERF_SAMPLE_STACK_GUEST) &&
+	       (user ? attr->guest_flags & PERF_GUEST_USER_STACK :
+		       !(attr->guest_flags & PERF_GUEST_NO_KERNEL_STACK));
+}
+
+bool perf_guest_sample_begin(struct perf_guest_sample *gs, bool copy_stack);
 void perf_guest_sample_leaf(struct perf_guest_sample *gs, bool user, u64 ip, bool has_ip);
 void perf_guest_sample_output(struct perf_guest_sample *gs);
 u64 perf_guest_alloc_vm_id(void);

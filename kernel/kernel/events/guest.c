@@ -152,7 +152,8 @@ static u32 perf_guest_make_room(struct perf_guest_sample *gs, u32 size)
 	}
 
 	/* Keep a word: an empty user stack has another layout. */
-	if ((gs->attr->sample_type & PERF_SAMPLE_STACK_USER) && data->stack_user_size) {
+	if ((gs->attr->sample_type & PERF_SAMPLE_STACK_USER) &&
+	    data->stack_user_size > sizeof(u64)) {
 		cut = min_t(u64, need, data->stack_user_size - sizeof(u64));
 		data->stack_user_size -= cut;
 		data->dyn_size -= cut;
@@ -166,7 +167,7 @@ static void perf_guest_output_regs(struct perf_output_handle *handle,
 				   struct perf_guest_sample *gs)
 {
 	u64 mask = gs->attr->sample_regs_guest;
-	u64 words[1 + BITS_PER_TYPE(mask)], *word = words;
+	u64 words[1 + BITS_PER_TYPE(mask)] __uninitialized, *word = words;
 
 	if (!gs->nr_regs) {
 		*word++ = PERF_SAMPLE_REGS_ABI_NONE;
@@ -241,22 +242,23 @@ static void perf_guest_begin_chain(struct perf_guest_sample *gs)
 
 	/* Go on from the host's chain, but keep a slot for the guest's IP. */
 	for (u64 i = 0; i < nr; i++) {
-		if (host->ip[i] >= PERF_CONTEXT_MAX)
+		if (host->ip[i] == PERF_CONTEXT_KERNEL && !i)
 			perf_callchain_store_context(ctx, host->ip[i]);
-		else if (ctx->nr + 1 < ctx->max_stack)
+		else if (host->ip[i] == PERF_CONTEXT_USER && ctx->contexts < 2)
+			perf_callchain_store_context(ctx, host->ip[i]);
+		else if (host->ip[i] < PERF_CONTEXT_MAX && ctx->nr + 1 < ctx->max_stack)
 			perf_callchain_store(ctx, host->ip[i]);
 	}
 }
 
 /* Set up @gs->chain and @gs->stack_room.  Fails if the record is full. */
-bool perf_guest_sample_begin(struct perf_guest_sample *gs)
+bool perf_guest_sample_begin(struct perf_guest_sample *gs, bool copy_stack)
 {
 	const struct perf_event_attr *attr = gs->attr;
 	u32 size = perf_guest_fixed_size(attr, true, attr->guest_max_stacks);
 	u32 short_by;
 
-	gs->stack_room = attr->sample_type & PERF_SAMPLE_STACK_GUEST ?
-			 attr->sample_stack_guest : 0;
+	gs->stack_room = copy_stack ? attr->sample_stack_guest : 0;
 	gs->chain = (struct perf_callchain_entry_ctx) { };
 	gs->nr_regs = 0;
 	gs->nr_segments = 0;
@@ -326,18 +328,15 @@ static bool perf_guest_ask_hypervisor(struct perf_guest_sample *gs)
 		return false;
 
 	gs->disabled = !READ_ONCE(sysctl_perf_event_guest_callchain);
-	gs->in_guest = gs->attr->type != PERF_TYPE_TRACEPOINT && perf_guest_state();
-	if (!gs->in_guest) {
-		struct task_struct *target = gs->event->ctx->task;
 
-		/*
-		 * A tracepoint can fire for the event of another task, e.g. of
-		 * the one being woken, whose owner has no right to this guest.
-		 */
-		if (!perf_guest_on_exit(gs->attr) || gs->disabled ||
-		    (target && target != current))
-			return false;
-	}
+	/*
+	 * A tracepoint can fire for the event of another task, e.g. of the one
+	 * being woken, whose owner has no right to this guest.
+	 */
+	gs->on_exit = perf_guest_on_exit(gs->attr) && !gs->disabled &&
+		      (!gs->event->ctx->task || gs->event->ctx->task == current);
+	if (!gs->on_exit && gs->attr->type == PERF_TYPE_TRACEPOINT)
+		return false;
 
 	return cbs->sample(gs);
 }
@@ -350,7 +349,8 @@ static bool perf_guest_ask_hypervisor(struct perf_guest_sample *gs)
 int perf_guest_output(struct perf_event *event, struct perf_sample_data *data,
 		      struct pt_regs *regs, perf_output_begin_f output_begin)
 {
-	struct perf_guest_sample gs;
+	/* Clearing it would be a twentieth of what a sample costs. */
+	struct perf_guest_sample gs __uninitialized;
 
 	gs.attr = &event->attr;
 	gs.event = event;

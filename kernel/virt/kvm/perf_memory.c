@@ -28,12 +28,12 @@
  */
 void kvm_perf_wait_for_readers(struct kvm *kvm)
 {
-	/* Fully ordered: we see a reader, or it sees this and what came before. */
+	/* Fully ordered: a reader is seen here, or sees this and what came before. */
 	atomic_long_inc_return(&kvm->perf_generation);
 	if (likely(!atomic_read_acquire(&kvm->perf_readers)))
 		return;
 
-	/* Turn new readers away, or a large VM could keep us here for good. */
+	/* Turn new readers away, or a large VM could keep this spinning for good. */
 	guard(preempt)();
 	atomic_add(KVM_PERF_WAITER, &kvm->perf_readers);
 	atomic_cond_read_acquire(&kvm->perf_readers, !(VAL % KVM_PERF_WAITER));
@@ -127,7 +127,7 @@ static struct page *kvm_perf_lookup(struct kvm_perf_reader *r, gfn_t gfn)
 	put_page(page);
 
 	/* DAX maps a page again even after a machine check has removed it. */
-	if (is_zone_device_page(page) || PageHWPoison(page))
+	if (is_zone_device_page(page) || is_page_hwpoison(page))
 		return NULL;
 
 	return page;

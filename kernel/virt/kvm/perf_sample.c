@@ -18,8 +18,8 @@ void kvm_perf_init_vm(struct kvm *kvm)
 
 /*
  * Kernel mode does not imply a kernel stack: on entry, the stack and frame
- * pointers are still the user's.  Tell by the page whose memory it is.  A guest
- * that runs its code, too, from pages of the other mode makes no such distinction.
+ * pointers are still the user's.  Tell by the page whose memory it is.  A kernel
+ * that runs its code, too, from user pages makes no such distinction.
  */
 static u8 kvm_perf_check_privilege(struct kvm_perf_reader *r, bool user)
 {
@@ -28,8 +28,7 @@ static u8 kvm_perf_check_privilege(struct kvm_perf_reader *r, bool user)
 	if (user == r->user)
 		return PERF_GUEST_STATUS_OK;
 
-	if (r->user == !!(r->state->info.mode & PERF_GUEST_MODE_USER) &&
-	    !kvm_arch_perf_translate(r, r->state->ip, &code) && code.user == user)
+	if (user && !kvm_arch_perf_translate(r, r->state->ip, &code) && code.user)
 		return PERF_GUEST_STATUS_OK;
 
 	return PERF_GUEST_STATUS_PRIVILEGE;
@@ -191,7 +190,7 @@ bool kvm_perf_sample(struct perf_guest_sample *gs)
 {
 	bool want_regs = gs->attr->sample_type & PERF_SAMPLE_REGS_GUEST;
 	struct kvm_vcpu *vcpu = kvm_get_running_vcpu();
-	struct kvm_perf_state now, *state;
+	struct kvm_perf_state now __uninitialized, *state;
 	bool user;
 	u8 status;
 
@@ -200,14 +199,11 @@ bool kvm_perf_sample(struct perf_guest_sample *gs)
 		kvm_arch_perf_get_state(vcpu, &now, want_regs);
 		state = &now;
 		status = now.status;
-	} else if (!gs->in_guest && vcpu && vcpu->wants_to_run) {
+	} else if (gs->on_exit && vcpu && vcpu->wants_to_run) {
 		state = kvm_perf_exit_state(vcpu, &status);
 	} else {
 		return false;
 	}
-
-	if (!perf_guest_sample_begin(gs))
-		return false;
 
 	gs->info = (struct perf_guest_info) { .mode = state ? state->info.mode : 0 };
 	user = gs->info.mode & PERF_GUEST_MODE_USER;
@@ -218,6 +214,9 @@ bool kvm_perf_sample(struct perf_guest_sample *gs)
 	} else if (gs->disabled) {
 		status = PERF_GUEST_STATUS_DISABLED;
 	}
+
+	if (!perf_guest_sample_begin(gs, !status && perf_guest_wants_stack(gs->attr, user)))
+		return false;
 
 	if (state)
 		perf_guest_sample_leaf(gs, user, state->ip, state->has_ip);

@@ -124,13 +124,10 @@ static u8 kvm_perf_find_stacks(struct kvm_perf_reader *r, struct perf_guest_samp
 
 u8 kvm_perf_copy_stack(struct kvm_perf_reader *r, struct perf_guest_sample *gs)
 {
-	bool user_stack = gs->attr->guest_flags & PERF_GUEST_USER_STACK;
-
-	if (!(gs->attr->sample_type & PERF_SAMPLE_STACK_GUEST) ||
-	    (r->user ? !user_stack : gs->attr->guest_flags & PERF_GUEST_NO_KERNEL_STACK))
+	if (!perf_guest_wants_stack(gs->attr, r->user))
 		return PERF_GUEST_STATUS_SKIPPED;
 
-	return kvm_perf_find_stacks(r, gs, gs->stack_room, user_stack);
+	return kvm_perf_find_stacks(r, gs, gs->stack_room, perf_guest_wants_stack(gs->attr, true));
 }
 
 #define KVM_PERF_SCAN_SIZE	SZ_16K

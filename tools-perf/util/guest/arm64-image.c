@@ -15,7 +15,7 @@
 #include "loader.h"
 #include "unpack.h"
 
-/* The code follows the header at the kernel's SEGMENT_ALIGN. */
+/* Where the code begins, unless kallsyms has _text and so says otherwise. */
 #ifndef ARM64_TEXT_OFFSET
 #define ARM64_TEXT_OFFSET	SZ_64K
 #endif
@@ -37,15 +37,19 @@ static const char *find_marks(const u8 *data, size_t size, u64 *at)
 	};
 	struct guest_image image = { .is_64bit = true, .sections = sections, .nr_sections = 2 };
 	const char *why = NULL;
+	u64 start = 0;
 
 	sections[0].data = data + ARM64_TEXT_OFFSET;
 	sections[1].data = data;
 	if (guest_image__read_kallsyms(&image))
 		return "it is truncated, or was built without CONFIG_KALLSYMS; give its vmlinux";
 
+	guest_image__symbol_addr(&image, "_text", &start);
 	for (int i = 0; i < NR_MARKS && !why; i++) {
-		if (!guest_image__symbol_addr(&image, marks[i], &at[i]) || at[i] > size ||
-		    (i && at[i] <= at[i - 1]))
+		bool found = guest_image__symbol_addr(&image, marks[i], &at[i]);
+
+		at[i] -= start;
+		if (!found || at[i] > size || (i && at[i] <= at[i - 1]))
 			why = "it is truncated or corrupt";
 	}
 	guest_symtab__exit(&image.symtab);
@@ -118,7 +122,7 @@ static const char *write_elf(int fd, const u8 *data, const u64 *at)
 
 const char *arm64_image__to_elf(int *fd)
 {
-	u64 at[NR_MARKS];
+	u64 at[NR_MARKS] = {};
 	const char *why;
 	struct stat st;
 	void *data;

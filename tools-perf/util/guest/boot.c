@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <linux/sizes.h>
 #include <linux/zalloc.h>
 #include "../debug.h"
 #include "../map.h"
@@ -311,15 +312,16 @@ static void update_kernel(struct guest_vm *vm, struct guest_boot *boot,
 	}
 }
 
-/* With KPTI, arm64 Linux points VBAR_EL1 at a trampoline before it has left the kernel. */
-static bool is_leaving_kernel(struct guest_vm *vm, const struct guest_boot_id *id,
-			      const struct perf_sample *sample)
+/* With KPTI, arm64 Linux enters and leaves with VBAR_EL1 at a trampoline. */
+static bool has_trampoline(struct guest_vm *vm, const struct guest_boot_id *id,
+			   const struct perf_sample *sample)
 {
 	const struct guest_object *kernel = guest_vm__kernel(vm);
 
 	return id->entry_kind == PERF_GUEST_ENTRY_ARM64_VBAR && kernel &&
 	       id->entry - kernel->start >= kernel->end - kernel->start &&
-	       sample->ip - kernel->start < kernel->end - kernel->start;
+	       (sample->ip - kernel->start < kernel->end - kernel->start ||
+		sample->ip - id->entry < SZ_16K);
 }
 
 void guest_vm__update_boot(struct guest_vm *vm, const struct perf_sample *sample)
@@ -327,7 +329,7 @@ void guest_vm__update_boot(struct guest_vm *vm, const struct perf_sample *sample
 	struct guest_boot_id id;
 	struct guest_boot *boot;
 
-	if (!guest_sample__boot_id(sample, &id) || is_leaving_kernel(vm, &id, sample))
+	if (!guest_sample__boot_id(sample, &id) || has_trampoline(vm, &id, sample))
 		return;
 
 	boot = findnew_boot(vm, id);

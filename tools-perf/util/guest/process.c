@@ -98,8 +98,9 @@ static size_t user_clues(struct guest_vm *vm, const struct perf_sample *sample, 
 	while (nr < GUEST_SAMPLE_CLUES &&
 	       !guest_sample__read_word(&sample->guest, user.sp, user.word_size, &word)) {
 		word = guest_sample__return_address(&sample->guest, word);
-		/* Pointers to data are the great majority, and most are aligned. */
-		if (word % user.word_size && guest_program__may_be_code(word))
+		/* Pointers to data abound, and most are aligned; but so is arm64 code. */
+		if ((sample->guest.info->entry_kind == PERF_GUEST_ENTRY_ARM64_VBAR ?
+		     word % 4 == 0 : word % user.word_size) && guest_program__may_be_code(word))
 			addrs[nr++] = word;
 		user.sp += user.word_size;
 	}

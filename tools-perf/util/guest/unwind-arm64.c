@@ -18,6 +18,7 @@
 
 /* struct pt_regs begins with the registers in perf's order, and then PSTATE. */
 #define PT_REGS_PSTATE	(PERF_REG_ARM64_MAX * sizeof(u64))
+#define PT_REGS_MAX_SIZE	336
 #define PSTATE_MODE	0xf
 #define MODE_EL0	0
 #define MODE_EL1H	5
@@ -68,28 +69,26 @@ static bool enter_user(struct guest_cursor *c, u64 addr)
 	       load_pt_regs(c, addr) == GUEST_STEP_OK;
 }
 
-/* Entry code points x29 into its struct pt_regs, once it has saved the registers. */
-static enum guest_step step_entry_code(const struct guest_cursor *c, struct guest_cursor *next)
-{
-	u64 fp;
-
-	if (!guest_cursor__reg(c, REG_FP, &fp))
-		return GUEST_STEP_NO_RULE;
-	if (c->frame.exact && pt_regs_of(fp) != c->sp)
-		return GUEST_STEP_END;
-	return load_pt_regs(next, fp);
-}
-
 static enum guest_step step_fp(const struct guest_cursor *c, struct guest_cursor *next)
 {
+	bool in_entry_code = guest_cursor__in_entry_code(c);
 	enum guest_step step;
 	u64 fp;
 
-	if (guest_cursor__in_entry_code(c))
-		return step_entry_code(c, next);
-
 	if (!guest_cursor__reg(c, REG_FP, &fp))
 		return GUEST_STEP_NO_RULE;
+
+	/* Entry code points x29 into its struct pt_regs, once it has saved the registers. */
+	if (in_entry_code && (!c->frame.exact || pt_regs_of(fp) == c->sp))
+		return load_pt_regs(next, fp);
+
+	/* On the way from or to user mode.  No image has the address of KPTI's trampoline. */
+	if (c->frame.exact && !c->frame.user && (in_entry_code || !c->site) &&
+	    -c->sp % SZ_16K <= (in_entry_code ? PT_REGS_MAX_SIZE : 0))
+		return GUEST_STEP_END;
+
+	/* The address that was interrupted is in ELR_EL1, so its function will be missing. */
+	next->frame.guess = in_entry_code;
 
 	/* Zero ends a chain only in code that is seen to keep one. */
 	if (!fp)

@@ -7,6 +7,7 @@
  */
 #include <dwarf.h>
 #include <elfutils/libdw.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <linux/kernel.h>
 #include <linux/zalloc.h>
@@ -16,10 +17,13 @@
 #include "util/guest/unwinder.h"
 
 #define MAX_DEPTH	16
+/* Rules for a thousand registers. */
+#define MAX_FRAME_SIZE	16384
 
 struct guest_libdw {
 	Dwarf		*dwarf;
 	Dwarf_CFI	*eh_frame, *debug_frame;
+	bool		refused;
 	/* The DWARF number of each of perf's registers; negative if it has none. */
 	int		regnums[GUEST_MAX_REGS];
 };
@@ -77,10 +81,16 @@ static Dwarf_Frame *find_frame(const struct guest_cursor *c)
 		tables->libdw_done = true;
 	}
 
-	if (!site->libdw_done && tables->libdw &&
+	if (!site->libdw_done && tables->libdw && !tables->libdw->refused &&
 	    (!dwarf_cfi_addrframe(tables->libdw->eh_frame, site->addr, &frame) ||
 	     !dwarf_cfi_addrframe(tables->libdw->debug_frame, site->addr, &frame)))
 		site->libdw = frame;
+
+	/* libdw makes room for any register number that the file names. */
+	if (site->libdw && !site->libdw_done && malloc_usable_size(site->libdw) > MAX_FRAME_SIZE) {
+		zfree(&site->libdw);
+		tables->libdw->refused = true;
+	}
 
 	site->libdw_done = true;
 	return site->libdw;

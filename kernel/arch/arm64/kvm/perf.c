@@ -56,6 +56,7 @@ void kvm_arch_perf_get_state(struct kvm_vcpu *vcpu, struct kvm_perf_state *state
 			     bool want_regs)
 {
 	struct perf_guest_info *info = &state->info;
+	u64 sctlr;
 
 	state->nr_regs = 0;
 	state->has_ip = !vcpu_is_protected(vcpu);
@@ -72,7 +73,8 @@ void kvm_arch_perf_get_state(struct kvm_vcpu *vcpu, struct kvm_perf_state *state
 	state->fp = vcpu_get_reg(vcpu, 29);
 
 	info->mode |= PERF_GUEST_MODE_64BIT;
-	if (vcpu_read_sys_reg(vcpu, SCTLR_EL1) & SCTLR_ELx_M) {
+	sctlr = vcpu_read_sys_reg(vcpu, SCTLR_EL1);
+	if (sctlr & SCTLR_ELx_M) {
 		info->mode |= PERF_GUEST_MODE_PAGING;
 		info->root[0] = vcpu_read_sys_reg(vcpu, TTBR0_EL1);
 		info->root[1] = vcpu_read_sys_reg(vcpu, TTBR1_EL1);
@@ -82,7 +84,7 @@ void kvm_arch_perf_get_state(struct kvm_vcpu *vcpu, struct kvm_perf_state *state
 	if (info->entry)
 		info->entry_kind = PERF_GUEST_ENTRY_ARM64_VBAR;
 
-	if (vcpu_has_ptrauth(vcpu))
+	if (vcpu_has_ptrauth(vcpu) && (sctlr & (SCTLR_ELx_ENIA | SCTLR_ELx_ENIB)))
 		info->pac_mask = kvm_perf_pac_mask(vcpu, state->ip);
 
 	if (want_regs) {
@@ -249,7 +251,16 @@ static void kvm_perf_on_entry(void *unused, unsigned long pc)
 
 static void kvm_perf_on_exit(void *unused, int ret, unsigned int esr_ec, unsigned long pc)
 {
-	kvm_perf_save_exit(kvm_get_running_vcpu());
+	struct kvm_vcpu *vcpu = kvm_get_running_vcpu();
+	bool abort = ret == ARM_EXCEPTION_TRAP &&
+		     (esr_ec == ESR_ELx_EC_DABT_LOW || esr_ec == ESR_ELx_EC_IABT_LOW);
+
+	/* Don't read again what the guest has just had a memory error on. */
+	if (ARM_SERROR_PENDING(ret) || ret == ARM_EXCEPTION_EL1_SERROR ||
+	    (abort && kvm_vcpu_abt_issea(vcpu)))
+		return;
+
+	kvm_perf_save_exit(vcpu);
 }
 
 const struct kvm_perf_probe kvm_arch_perf_probes[] = {

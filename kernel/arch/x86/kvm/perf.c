@@ -11,6 +11,7 @@
 #include "smm.h"
 #include "x86.h"
 #include "trace.h"
+#include "vmx/vmcs.h"
 
 static u8 kvm_perf_refusal(struct kvm_vcpu *vcpu)
 {
@@ -179,7 +180,8 @@ static u32 kvm_perf_stack_align(const struct kvm_perf_state *state, gva_t gva)
 /*
  * The MMU's walker faults pages in, sets accessed bits and can reschedule.  This
  * one reads each entry once, and cares for no permission but U/S.  It takes the
- * PDPTEs from memory, as NPT does: the cached ones cannot be read in NMI.
+ * PDPTEs from memory, as NPT does: the cached ones cannot be read in NMI.  Bits
+ * that only some CPUs reserve are let pass, at the risk of a wrong frame.
  */
 static __always_inline u8 kvm_perf_walk(struct kvm_perf_reader *r, gva_t gva,
 					struct kvm_perf_page *page, unsigned int levels)
@@ -221,7 +223,7 @@ static __always_inline u8 kvm_perf_walk(struct kvm_perf_reader *r, gva_t gva,
 		gpa = entry & GENMASK_ULL(51, 12);
 
 		if (level == 3 && levels == 3) {
-			/* A PDPTE has no permissions, and no page size. */
+			/* No permissions or page size.  With NPT, bit 5 may get set. */
 			if (entry & (PT64_NX_MASK | GENMASK_ULL(8, 6) | GENMASK_ULL(2, 1)))
 				return PERF_GUEST_STATUS_UNMAPPED;
 			continue;
@@ -343,6 +345,16 @@ static void kvm_perf_on_entry(void *unused, struct kvm_vcpu *vcpu, bool immediat
 
 static void kvm_perf_on_exit(void *unused, struct kvm_vcpu *vcpu, u32 isa)
 {
+	u32 reason, intr_info, error_code;
+	u64 info1, info2;
+
+	/* Don't read again what the guest has just had a machine check on. */
+	kvm_x86_call(get_exit_info)(vcpu, &reason, &info1, &info2, &intr_info, &error_code);
+	if (isa == KVM_ISA_SVM ? reason == SVM_EXIT_EXCP_BASE + MC_VECTOR :
+				 (u16)reason == EXIT_REASON_MCE_DURING_VMENTRY ||
+				 is_machine_check(intr_info))
+		return;
+
 	kvm_perf_save_exit(vcpu);
 }
 

@@ -157,7 +157,8 @@ void random_arch_create(struct random_guest *g, int mode)
 
 	for (int i = FIRST_KEPT_REG; i < ARRAY_SIZE(state->regs.regs); i++)
 		state->regs.regs[i] = random_word(g->rng);
-	state->sctlr = TINY_SCTLR | (g->paging ? SCTLR_ELx_M | SCTLR_ELx_C | SCTLR_ELx_I : 0);
+	state->sctlr = TINY_SCTLR | (g->paging ? SCTLR_ELx_M | SCTLR_ELx_C | SCTLR_ELx_I : 0) |
+		       (arch->pac ? SCTLR_EL1_EnIA : 0);
 	state->tcr = tiny_tcr(!arch->upper, 12, CODE_VA_BITS) |
 		     (arch->va_bits > 48 ? TCR_IPS_52_BITS : TCR_IPS_48_BITS) |
 		     (arch->va_bits > 48 && arch->granule < 16 ? TCR_DS : 0);
