@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 # Each target installs, fetches and builds what it needs; see scripts/lab --help.
+# demo, test, torture and build also take MACHINE=arm64.
 
+export MACHINE = svm
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: help demo test test-long torture fuzz bench compare build sync
@@ -12,13 +14,13 @@ demo: ## boot the patched host and a busy guest, record, print the call graph
 	@scripts/demo
 
 test: ## lint, selftests and system tests; TESTS='lint kselftests' picks some
-	@scripts/run-tests scripts/tests $(TESTS)
+	@scripts/run-tests scripts/tests$(if $(filter arm64,$(MACHINE)),/arm64) $(TESTS)
 
 test-long: ## the system tests that take too long for make test
 	@scripts/run-tests scripts/tests/long $(TESTS)
 
 torture: ## misbehaving guests on the debug kernel
-	@scripts/torture
+	@scripts/torture --machine $(MACHINE)
 
 fuzz: ## fuzz perf's parsers of guest data
 	@scripts/fuzz/run
@@ -30,7 +32,7 @@ compare: ## show that the base's events, perf and tests behave as before
 	@scripts/compare-base
 
 build: ## the patched kernel, perf and selftests
-	@scripts/lab build
+	@scripts/lab build --machine $(MACHINE)
 
 sync: ## bring the work tree, patches/ and the source folders into step
 	@scripts/series sync

@@ -1,19 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Fuzz the readers of guests' files.  An input is tried as an image (ELF,
- * module, vmlinuz), as a kallsyms and as a /proc/modules; whatever loads is
+ * module, vmlinuz, Image), as a kallsyms and as a /proc/modules; whatever loads is
  * then looked into and matched against addresses, as for a report.
  */
 // sources: util/guest/image.c util/guest/elf.c util/guest/kallsyms.c util/guest/unpack.c
 // sources: util/guest/symtab.c util/guest/text.c util/guest/match.c util/guest/x86-code.c
+// sources: util/guest/arm64-code.c util/guest/arm64-image.c
 // sources: util/dso.c util/symbol.c util/srcline.c util/strbuf.c util/mutex.c util/util.c
 // sources: ../arch/x86/lib/insn.c ../arch/x86/lib/inat.c ../lib/symbol/kallsyms.c
 // sources: ../lib/ctype.c ../lib/rbtree.c ../lib/string.c ../lib/vsprintf.c ../lib/zalloc.c
 // flags: -DHAVE_LZMA_SUPPORT -DHAVE_ZLIB_SUPPORT -DHAVE_ZSTD_SUPPORT -lelf -llzma -lz -lzstd
-// flags: -DGUEST_MAX_UNPACKED_SIZE=4194304
+// flags: -DGUEST_MAX_UNPACKED_SIZE=4194304 -DARM64_TEXT_OFFSET=64
 // max_len: 16384
 // quick_runs: 5000
 #include <assert.h>
+#include <elf.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -86,7 +88,8 @@ static void use(struct guest_image *image)
 	guest_image__fit(image, &id, &ev, &slide);
 	guest_symtab__describes(&image->symtab, image, &delta);
 
-	id.entry_kind = PERF_GUEST_ENTRY_X86_LSTAR;
+	id.entry_kind = image->e_machine == EM_AARCH64 ? PERF_GUEST_ENTRY_ARM64_VBAR :
+							 PERF_GUEST_ENTRY_X86_LSTAR;
 	id.entry = image->start;
 	guest_image__fit(image, &id, &ev, NULL);
 	guest_image__delete(image);

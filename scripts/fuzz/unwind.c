@@ -6,6 +6,8 @@
 // sources: util/guest/unwind.c util/guest/unwind-cursor.c util/guest/unwind-scan.c
 // sources: util/guest/unwind-summary.c util/guest/unwind-libdw.c util/guest/sample.c
 // sources: util/guest/unwind-x86.c util/guest/unwind-x86-code.c util/guest/unwind-x86-orc.c
+// sources: util/guest/unwind-arm64.c util/guest/arm64-code.c
+// sources: util/dwarf-regs-arch/dwarf-regs-arm64.c util/libunwind-arch/libunwind-arm64.c
 // sources: util/guest/unwind-libunwind.c util/unwind-libunwind.c
 // sources: util/libunwind-arch/libunwind-arch.c util/libunwind-arch/libunwind-x86_64.c
 // sources: util/hashmap.c util/dwarf-regs.c util/dwarf-regs-arch/dwarf-regs-x86.c
@@ -31,9 +33,9 @@
 #include "util/maps.h"
 #include "util/symbol.h"
 
-#define NR_REGS		24
-#define REG_SP		7
-#define REG_IP		8
+#define NR_REGS		33
+#define REG_SP		(arm64 ? 31 : 7)
+#define REG_IP		(arm64 ? 32 : 8)
 #define FUNCTION_SIZE	16
 
 enum { TEXT, ORC_IP, ORC, CFI, NR_SECTIONS };
@@ -46,6 +48,7 @@ static struct guest_section sections[NR_SECTIONS];
 static struct guest_image image;
 static struct guest_object kernel;
 static u64 stack_top[2];
+static bool arm64;
 
 static u8 take_byte(void)
 {
@@ -148,7 +151,7 @@ static Elf *make_elf(void)
 
 static void take_kernel(u8 flags)
 {
-	bool is_64bit = flags & 1;
+	bool is_64bit = arm64 || (flags & 1);
 	u64 start = is_64bit ? 0xffffffff81000000 : 0xc1000000;
 	size_t rows = take_byte() % 32;
 
@@ -161,7 +164,7 @@ static void take_kernel(u8 flags)
 		.name		= (char *)"kernel",
 		.start		= start,
 		.end		= start + sections[TEXT].size,
-		.e_machine	= is_64bit ? EM_X86_64 : EM_386,
+		.e_machine	= arm64 ? EM_AARCH64 : is_64bit ? EM_X86_64 : EM_386,
 		.is_64bit	= is_64bit,
 		.is_linux	= !(flags & 128),
 		.is_module	= flags & 2,
@@ -215,7 +218,7 @@ bool guest_image__symbol_addr(const struct guest_image *i, const char *name, u64
 
 bool guest_image__follows_call(const struct guest_image *i, u64 addr)
 {
-	return addr % 2;
+	return arm64 ? addr % 8 : addr % 2;
 }
 
 const struct guest_object *guest_vm__find_object(struct guest_vm *vm, bool user, u64 addr)
@@ -230,7 +233,7 @@ const struct guest_object *guest_vm__kernel(struct guest_vm *vm)
 
 uint16_t perf_env__e_machine(struct perf_env *env, uint32_t *e_flags)
 {
-	return EM_X86_64;
+	return arm64 ? EM_AARCH64 : EM_X86_64;
 }
 
 Elf_Scn *elf_section_by_name(Elf *elf, GElf_Ehdr *ehdr, GElf_Shdr *shdr, const char *name,
@@ -290,19 +293,22 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	const struct guest_frame *frames;
 	size_t word_size;
 	void *pos;
-	u8 flags;
+	u8 flags, method;
 
 	input = data;
 	input_size = size;
 	null = null ?: fopen("/dev/null", "w");
 
 	flags = take_byte();
-	guest_unwind__parse_method(NULL, methods[take_byte() % ARRAY_SIZE(methods)], 0);
+	method = take_byte();
+	arm64 = method & 128;
+	guest_unwind__parse_method(NULL, methods[method % 128 % ARRAY_SIZE(methods)], 0);
 	take_kernel(flags);
 
 	word_size = image.is_64bit ? sizeof(u64) : sizeof(u32);
 	info.mode = (image.is_64bit ? PERF_GUEST_MODE_64BIT : 0) |
 		    (flags & 16 ? PERF_GUEST_MODE_USER : 0);
+	info.pac_mask = arm64 ? 0xff7f000000000000 : 0;
 	info.stack_status = take_byte();
 	info.chain_status = take_byte();
 	evsel.core.attr.guest_kernel_walk = take_byte();
@@ -326,7 +332,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	sample.guest = (struct guest_sample){
 		.info		= &info,
 		.regs		= regs,
-		.regs_mask	= (1 << (flags & 32 ? REG_IP + 1 : NR_REGS)) - 1,
+		.regs_mask	= (1ULL << (flags & 32 ? REG_IP + 1 : NR_REGS)) - 1,
 		.segments	= (void *)segments,
 		.segments_end	= pos,
 		.nr_segments	= 2,

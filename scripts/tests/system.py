@@ -41,8 +41,8 @@ def output(*command: str | Path) -> str:
 
 
 @functools.cache
-def lab_path(what: str) -> Path:
-    return Path(output(SCRIPTS / "lab", "path", what))
+def lab_path(what: str, machine: str = "svm") -> Path:
+    return Path(output(SCRIPTS / "lab", "path", "--machine", machine, what))
 
 
 @functools.cache
@@ -56,8 +56,8 @@ def need_packages(*names: str) -> None:
     output("bash", "-c", '. "$0" && need_packages "$@"', SCRIPTS / "lib/common.sh", *names)
 
 
-def is_current(stamp: Path, scene: str, guests: Path, kernels: Iterable[str]) -> bool:
-    inputs = [lab_path("kernel") / "bzImage", lab_path("perf"), SCRIPTS / "guest/scenes" / scene,
+def is_current(stamp: Path, scene: str, guests: Path, kernels: Iterable[str], machine: str) -> bool:
+    inputs = [lab_path("kernel", machine) / "vmlinux", lab_path("perf", machine), SCRIPTS / "guest/scenes" / scene,
               *SCRIPTS.glob("guest/*.sh"), *SCRIPTS.glob("lab*"), *SCRIPTS.glob("lib/machine-*"),
               *guests.glob("bin/*"), *(guests / kernel / "initramfs" for kernel in kernels)]
     return all(path.stat().st_ctime < stamp.stat().st_mtime for path in inputs)
@@ -72,7 +72,7 @@ def play(scene: str, *kernels: str, machine: str = "svm", options: Iterable[str]
     directory.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{directory}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (stamp.exists() and (given or is_current(stamp, scene, guests, kernels))):
+        if not (stamp.exists() and (given or is_current(stamp, scene, guests, kernels, machine))):
             shutil.rmtree(directory, ignore_errors=True)
             directory.mkdir()
             copies = ["--copy", str(guests / "bin"), "--copy", str(SCRIPTS / "guest")] if machine == "vmx" else []

@@ -57,6 +57,7 @@ u64 tiny_tcr(bool upper, int granule, int va_bits);
 bool tiny_has_granule(int granule, int va_bits);
 /* Does the host run pKVM? */
 bool tiny_has_pkvm(void);
+struct kvm_vm *tiny_create_vm(bool high);
 struct kvm_vcpu *tiny_add_vcpu(struct kvm_vm *vm, u32 id, u32 features);
 void tiny_set_regs(struct kvm_vcpu *vcpu, const struct tiny_vm_arch *arch, u64 sp,
 		   const u64 root[2]);

@@ -172,7 +172,7 @@ void random_arch_create(struct random_guest *g, int mode)
 	random_fill_stack(g);
 	memcpy(g->boot + TINY_PAGE, random_guest_code, sizeof(random_guest_code));
 
-	g->vm = vm_create_barebones();
+	g->vm = tiny_create_vm(false);
 }
 
 struct kvm_vcpu *random_guest_add_vcpu(struct random_guest *g, u32 id)

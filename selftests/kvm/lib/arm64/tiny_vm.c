@@ -126,14 +126,6 @@ u64 tiny_tcr(bool upper, int granule, int va_bits)
 	return tcr | (granule == 12 ? TCR_TG0_4K : granule == 14 ? TCR_TG0_16K : TCR_TG0_64K);
 }
 
-bool tiny_has_granule(int granule, int va_bits)
-{
-	u32 limit = kvm_check_cap(KVM_CAP_ARM_VM_IPA_SIZE), ipa[3];
-
-	aarch64_get_supported_page_sizes(limit, &ipa[0], &ipa[1], &ipa[2]);
-	return ipa[(granule - 12) / 2] >= (va_bits > 48 ? 52 : 1);
-}
-
 bool tiny_has_pkvm(void)
 {
 	int kvm = open_kvm_dev_path_or_exit();
@@ -158,10 +150,37 @@ struct kvm_vcpu *tiny_add_vcpu(struct kvm_vm *vm, u32 id, u32 features)
 	return vcpu;
 }
 
+/* It takes time to tear down a large address space, however empty. */
+struct kvm_vm *tiny_create_vm(bool high)
+{
+	return ____vm_create(VM_SHAPE(high ? VM_MODE_P52V48_4K : VM_MODE_P36V48_4K));
+}
+
+bool tiny_has_granule(int granule, int va_bits)
+{
+	static u64 mmfr0;
+
+	if (!mmfr0) {
+		struct kvm_vm *vm = tiny_create_vm(false);
+
+		mmfr0 = vcpu_get_reg(tiny_add_vcpu(vm, 0, 0),
+				     KVM_ARM64_SYS_REG(SYS_ID_AA64MMFR0_EL1));
+		kvm_vm_free(vm);
+	}
+
+	if (va_bits > 48 && kvm_check_cap(KVM_CAP_ARM_VM_IPA_SIZE) < 52)
+		return false;
+	if (granule == 14)
+		return FIELD_GET(ID_AA64MMFR0_EL1_TGRAN16, mmfr0) > (va_bits > 48);
+	if (granule == 16)
+		return !FIELD_GET(ID_AA64MMFR0_EL1_TGRAN64, mmfr0);
+	return FIELD_GET(ID_AA64MMFR0_EL1_TGRAN4, mmfr0) == 1 ||
+	       (!FIELD_GET(ID_AA64MMFR0_EL1_TGRAN4, mmfr0) && va_bits <= 48);
+}
+
 static void create_vm(struct tiny_vm *t)
 {
 	const struct tiny_mode *mode = &t->mode;
-	struct vm_shape shape = mode->high ? VM_SHAPE(VM_MODE_P52V48_4K) : VM_SHAPE_DEFAULT;
 	u32 features = 0;
 
 	if (tiny_has_pkvm() && !mode->refused)
@@ -178,7 +197,7 @@ static void create_vm(struct tiny_vm *t)
 	if (mode->nested)
 		features |= BIT(KVM_ARM_VCPU_HAS_EL2);
 
-	t->vm = ____vm_create(shape);
+	t->vm = tiny_create_vm(mode->high);
 	tiny_add_ram(t);
 	t->vcpu = tiny_add_vcpu(t->vm, mode->vcpu_id, features);
 	if (mode->nested)
