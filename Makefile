@@ -5,10 +5,11 @@
 export MACHINE = svm
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: help demo test test-long torture fuzz bench compare build sync
+.PHONY: help demo test test-long torture fuzz bench compare build sync check-series rebase deb \
+	install-perf dist
 
 help: ## list the targets
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F '|' '{ printf "make %-10s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F '|' '{ printf "make %-13s %s\n", $$1, $$2 }'
 
 demo: ## boot the patched host and a busy guest, record, print the call graph
 	@scripts/demo
@@ -36,3 +37,18 @@ build: ## the patched kernel, perf and selftests
 
 sync: ## bring the work tree, patches/ and the source folders into step
 	@scripts/series sync
+
+check-series: ## build after each patch; lint it; build the documentation
+	@scripts/check-series
+
+rebase: ## apply the series to BASE=, another Linux tree or tarball
+	@scripts/rebase "$$BASE"
+
+deb: ## kernel packages from CONFIG=, your own configuration, with the option on
+	@scripts/package deb "$$CONFIG"
+
+install-perf: ## install perf, its scripts and its man pages under PREFIX=
+	@scripts/package perf "$$PREFIX"
+
+dist: ## a tarball, and the patches as one mbox
+	@scripts/package dist

@@ -175,11 +175,15 @@ install_selftests() {
 			"TEST_GEN_PROGS_EXTENDED_$LAB_ARCH=" KSFT_INSTALL_PATH="$dir" install
 }
 
+new_selftests() {
+	git -C "$TREE" diff --name-only --diff-filter=A --relative=tools/testing/selftests/kvm/ base |
+		sed -nE "s,^(($LAB_ARCH/)?[^/]*_test)\.c\$,\1,p"
+}
+
 compile_selftests() {
 	local programs
 
-	mapfile -t programs < <(git -C "$TREE" diff --name-only --diff-filter=A \
-		--relative=tools/testing/selftests/kvm/ base | sed -nE "s,^(($LAB_ARCH/)?[^/]*_test)\.c\$,\1,p")
+	mapfile -t programs < <(new_selftests)
 	((${#programs[@]})) || die "the series adds no selftest"
 	step "building the $(for_arch selftests)" install_selftests "$BUILD/$(for_arch selftests)" "$1" "${programs[@]}"
 }
