@@ -659,23 +659,25 @@ static void torture_vm(u64 nr_samples, void *device)
 /* Sampling should take a good part of a vCPU's time, on an emulator too. */
 static u64 choose_period(void)
 {
-	struct kvm_random_state own = new_kvm_random_state(1);
-	struct random_guest *g = random_guest_create(&own, 0);
-	struct kvm_vcpu *vcpu = random_guest_add_vcpu(g, 0);
+	struct tiny_vm *t = TINY_VM();
 	s64 fastest = NSEC_PER_SEC;
 
-	/* With no memory, it crashes or exits at once. */
+	t->target = t->code + SZ_1M;
+	tiny_map(t, t->target, TINY_HOLE, 1, false);
+	tiny_set_leaf(t, TINY_STORE);
+	tiny_load(t);
+
 	for (int i = 0; i < 20; i++) {
 		struct timespec begin;
 
 		clock_gettime(CLOCK_MONOTONIC, &begin);
-		random_guest_restart(g, vcpu, &own);
-		__vcpu_run(vcpu);
+		vcpu_run(t->vcpu);
 		fastest = min(fastest, timespec_to_ns(timespec_elapsed(begin)));
 	}
 
-	random_guest_free(g);
-	return max(fastest * NR_EVENTS / 2, 100000L);
+	kvm_vm_free(t->vm);
+	free(t);
+	return max(fastest * NR_EVENTS, 100000L);
 }
 
 /* A page that is mapped like a device's memory is: with VM_PFNMAP. */

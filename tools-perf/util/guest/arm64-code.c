@@ -132,7 +132,7 @@ static enum arm64_return follow(struct search *s, u64 addr, enum arm64_return un
 			found = follow(s, addr + ARM64_INSN_SIZE, unsaved);
 			if (found)
 				return found;
-			distance = displacement(insn, 5, (insn & 0x7e000000) == 0x36000000 ? 14 : 19);
+			distance = displacement(insn, 5, (insn & BIT(25)) ? 14 : 19);
 		}
 
 		if (!distance)

@@ -307,12 +307,13 @@ struct guest_fit guest_image__fit(struct guest_image *image, const struct guest_
 {
 	struct guest_fit none = { .image = image, .impossible = true };
 	bool has_vbar = id->entry_kind == PERF_GUEST_ENTRY_ARM64_VBAR;
+	bool is_arm64 = image->e_machine == EM_AARCH64;
 	const char *name = entry_symbol(image, id);
 	u64 entry, bias;
 
 	if (image->is_linux && id->bits && id->bits != (image->is_64bit ? 64 : 32))
 		return none;
-	if (id->entry_kind && image->e_machine && has_vbar != (image->e_machine == EM_AARCH64))
+	if (id->entry_kind && image->e_machine && has_vbar != is_arm64)
 		return none;
 	if (slide)
 		return fit_at(image, *slide, id, ev);

@@ -144,8 +144,6 @@ void random_arch_create(struct random_guest *g, int mode)
 	struct random_guest_arch *arch = &g->arch;
 	struct tiny_vm_arch *state = &arch->state;
 
-	__TEST_REQUIRE(!tiny_has_pkvm(), "No guest can be read under pKVM");
-
 	g->word = sizeof(u64);
 	g->paging = shapes[mode][0];
 	if (!g->paging || !tiny_has_granule(shapes[mode][0], shapes[mode][1]))
