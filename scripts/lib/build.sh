@@ -44,7 +44,7 @@ with_libraries() {
 
 # From here on, build the unpatched base, beside the work tree's builds.
 use_base() {
-	TREE=$CACHE/base/tree BUILD=$CACHE/base/build OUT=$CACHE/base/out
+	TREE=$CACHE/base/tree BUILD=$CACHE/base/build OUT=$CACHE/base/out BASE_LOCK=base-
 }
 
 check_out_base() {
@@ -133,7 +133,7 @@ build_kernel() {
 		sources "arch/$LAB_ARCH"
 		fragments "$1" | xargs -d '\n' cat
 	} | sha256sum)
-	locked "build-$1" snapshot "$1" "$stamp" compile_kernel "$1"
+	locked "${BASE_LOCK:-}build-$1" snapshot "$1" "$stamp" compile_kernel "$1"
 }
 
 compile_perf() {
@@ -158,7 +158,7 @@ build_perf() {
 		sources tools :^tools/testing
 		echo "${PERF_FLAGS[@]}"
 	} | sha256sum)
-	locked "build-$(for_arch perf)" snapshot "$(for_arch perf)" "$stamp" with_libraries compile_perf
+	locked "${BASE_LOCK:-}build-$(for_arch perf)" snapshot "$(for_arch perf)" "$stamp" with_libraries compile_perf
 }
 
 # install_selftests BUILD DIR PROGRAM...: these programs of the kvm collection alone.

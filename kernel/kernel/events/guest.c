@@ -166,19 +166,19 @@ static u32 perf_guest_make_room(struct perf_guest_sample *gs, u32 size)
 static void perf_guest_output_regs(struct perf_output_handle *handle,
 				   struct perf_guest_sample *gs)
 {
-	u64 mask = gs->attr->sample_regs_guest;
+	u64 mask = gs->attr->sample_regs_guest, known = BIT_ULL(gs->nr_regs) - 1;
 	u64 words[1 + BITS_PER_TYPE(mask)] __uninitialized, *word = words;
+	const u64 *regs = gs->regs;
 
-	if (!gs->nr_regs) {
+	if (!known) {
 		*word++ = PERF_SAMPLE_REGS_ABI_NONE;
 	} else {
 		*word++ = gs->info.mode & PERF_GUEST_MODE_64BIT ?
 			  PERF_SAMPLE_REGS_ABI_64 : PERF_SAMPLE_REGS_ABI_32;
-		for (; mask; mask &= mask - 1) {
-			unsigned int reg = __ffs64(mask);
-
-			*word++ = reg < gs->nr_regs ? gs->regs[reg] : 0;
-		}
+		for (known &= mask; known; known &= known - 1)
+			*word++ = regs[__ffs64(known)];
+		for (mask >>= gs->nr_regs; mask; mask &= mask - 1)
+			*word++ = 0;
 	}
 
 	perf_output_copy(handle, words, (word - words) * sizeof(u64));

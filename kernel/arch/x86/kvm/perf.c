@@ -4,6 +4,7 @@
  * tables and its interrupt frames.  All of this runs in NMI.
  */
 #include <linux/kvm_host.h>
+#include <linux/unroll.h>
 #include <asm/pkru.h>
 
 #include "mmu.h"
@@ -208,7 +209,9 @@ static __always_inline u8 kvm_perf_walk(struct kvm_perf_reader *r, gva_t gva,
 
 	gpa = r->state->info.root[0] & (level > 3 ? GENMASK_ULL(51, 12) :
 					level == 3 ? GENMASK_ULL(31, 5) : GENMASK_ULL(31, 12));
-	do {
+
+	unrolled_count(KVM_PERF_MAX_LEVELS)
+	for (; level; level--) {
 		const void *kaddr;
 
 		shift -= bits;
@@ -232,7 +235,7 @@ static __always_inline u8 kvm_perf_walk(struct kvm_perf_reader *r, gva_t gva,
 		user &= entry;
 		if (level > 1 && (entry & PT_PAGE_SIZE_MASK) && (size == sizeof(u64) || arch->pse))
 			break;
-	} while (--level);
+	}
 
 	if (level) {
 		/* Above the PAT bit, a 4M page keeps address bits 39:32 (PSE-36). */

@@ -5,7 +5,6 @@
 #include <linux/bitfield.h>
 
 #include "tiny_vm.h"
-#include "vgic.h"
 
 const struct tiny_named_mode tiny_modes[] = {
 	{ "MMU off",			{ .no_paging = true } },
@@ -178,6 +177,17 @@ bool tiny_has_granule(int granule, int va_bits)
 	       (!FIELD_GET(ID_AA64MMFR0_EL1_TGRAN4, mmfr0) && va_bits <= 48);
 }
 
+/* Not vgic_v3_setup(), which would map it for the usual kind of guest. */
+static void add_gic(struct kvm_vm *vm)
+{
+	int gic = kvm_create_device(vm, KVM_DEV_TYPE_ARM_VGIC_V3);
+	u64 dist = SZ_128M, redist = dist + SZ_64K;
+
+	kvm_device_attr_set(gic, KVM_DEV_ARM_VGIC_GRP_ADDR, KVM_VGIC_V3_ADDR_TYPE_DIST, &dist);
+	kvm_device_attr_set(gic, KVM_DEV_ARM_VGIC_GRP_ADDR, KVM_VGIC_V3_ADDR_TYPE_REDIST, &redist);
+	kvm_device_attr_set(gic, KVM_DEV_ARM_VGIC_GRP_CTRL, KVM_DEV_ARM_VGIC_CTRL_INIT, NULL);
+}
+
 static void create_vm(struct tiny_vm *t)
 {
 	const struct tiny_mode *mode = &t->mode;
@@ -201,7 +211,7 @@ static void create_vm(struct tiny_vm *t)
 	tiny_add_ram(t);
 	t->vcpu = tiny_add_vcpu(t->vm, mode->vcpu_id, features);
 	if (mode->nested)
-		TEST_ASSERT(vgic_v3_setup(t->vm, 1, 64) >= 0, "No GICv3");
+		add_gic(t->vm);
 }
 
 void tiny_arch_create(struct tiny_vm *t)
