@@ -32,12 +32,12 @@ for_arch() {
 
 # with_libraries CMD...: run a build of programs, with $cc set to their compiler.
 with_libraries() {
-	local cc="ccache gcc" root
+	local cc="ccache gcc" sysroot
 
 	if [ "$CROSS" ]; then
-		root=$(arm64_root) || exit
-		cc="ccache ${CROSS}gcc --sysroot=$root"
-		local -x PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$root/usr/lib/${CROSS%-}/pkgconfig
+		sysroot=$(arm64_root) || exit
+		cc="ccache ${CROSS}gcc --sysroot=$sysroot"
+		local -x PKG_CONFIG_SYSROOT_DIR=$sysroot PKG_CONFIG_LIBDIR=$sysroot/usr/lib/${CROSS%-}/pkgconfig
 	fi
 	"$@"
 }

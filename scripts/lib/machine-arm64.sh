@@ -4,11 +4,11 @@
 . "$ROOT/scripts/lib/machine-qemu.sh"
 
 machine_prepare() {
-	local root
+	local files
 
-	root=$(arm64_root)
-	cp "$root/usr/bin/busybox" "$run/root/bin"
-	printf '%s' "$root/usr" >"$run/root/job/usr"
+	files=$(arm64_root)
+	cp "$files/usr/bin/busybox" "$run/root/bin"
+	printf '%s' "$files/usr" >"$run/root/job/usr"
 	cmdline=${cmdline/ttyS0/ttyAMA0}
 
 	find_qemu qemu-system-arm qemu-system-aarch64

@@ -201,7 +201,9 @@ static void test_unaligned(const void *arg)
 	struct tiny_vm *t = TINY_FRAME();
 
 	for (int offset = 1; offset < 8; offset *= 2) {
-		tiny_start_at_leaf(t, t->sp, t->top - 8 - offset);
+		gva_t fp = tiny_poke_exception(t, t->top - 512 - offset, TINY_CALLER, 0, false);
+
+		tiny_start_at_leaf(t, t->top - 1024, fp);
 		tiny_sample(t);
 		tiny_assert_chain(t, BAD_FRAME);
 	}
