@@ -317,6 +317,8 @@ struct guest_fit guest_image__fit(struct guest_image *image, const struct guest_
 		return none;
 	if (slide)
 		return fit_at(image, *slide, id, ev);
+	if (!image->align)
+		return fit_at(image, 0, id, ev);
 	if (has_vbar && bias_from_vbar(image, id->entry, &bias))
 		return fit_at(image, bias, id, ev);
 
@@ -329,7 +331,7 @@ struct guest_fit guest_image__fit(struct guest_image *image, const struct guest_
 	}
 
 	if (image->has_code)
-		return image->align ? search(image, id, ev) : fit_at(image, 0, id, ev);
+		return search(image, id, ev);
 
 	/* It takes stacks to move a list; IPs alone fit just about anywhere. */
 	if (is_linux_x86_64(image) && ev->nr_deep >= 4)
