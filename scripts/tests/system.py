@@ -230,7 +230,16 @@ def expect(samples: list[Sample], percent: float, holds: Callable[[Sample], obje
 def expect_chain(samples: list[Sample], chain: list[str]) -> None:
     """A bare guest spins, but for the few instructions that lead there."""
     expect(samples, 50, lambda sample: sample.names[0] == chain[0])
-    expect(samples, 100, lambda sample: sample.names == chain or sample.names[0] != chain[0])
+    spinning = [sample for sample in samples if sample.names[0] == chain[0]]
+    usual = Counter((sample.frames[0].dso, sample.frames[0].address) for sample in spinning)
+    loop = {dso: address for (dso, address), _ in reversed(usual.most_common())}
+
+    def in_prologue(sample: Sample) -> bool:
+        """Until it has a frame, a walk of frame pointers misses the caller."""
+        leaf = sample.frames[0]
+        return leaf.address < loop[leaf.dso] and sample.names[:len(chain) - 1] == chain[:1] + chain[2:]
+
+    expect(spinning, 100, lambda sample: sample.names == chain or in_prologue(sample))
 
 
 def folded_total(text: str) -> int:
