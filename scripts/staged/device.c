@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * /dev/staged, and what it does to the caller's memory.  One user at a time.
+ */
+#include <linux/delay.h>
+#include <linux/fs.h>
+#include <linux/miscdevice.h>
+#include <linux/mm.h>
+#include <linux/mmu_notifier.h>
+#include <linux/module.h>
+
+#include "staged.h"
+
+static bool stalled;
+static struct page *poisoned;
+static unsigned long stall_address;
+
+void staged_stall(void)
+{
+	u64 end = ktime_get_mono_fast_ns() + (u64)STAGED_STALL_MS * NSEC_PER_MSEC;
+
+	WRITE_ONCE(stalled, true);
+	while (READ_ONCE(stalled) && ktime_get_mono_fast_ns() < end)
+		udelay(100);
+	WRITE_ONCE(stalled, false);
+}
+
+static int stall_unmap(struct mmu_notifier *unused, const struct mmu_notifier_range *range)
+{
+	if (range->start == stall_address)
+		staged_stall();
+	return 0;
+}
+
+static const struct mmu_notifier_ops notifier_ops = { .invalidate_range_start = stall_unmap };
+static struct mmu_notifier notifier = { .ops = &notifier_ops };
+
+static int poison(unsigned long address)
+{
+#ifdef CONFIG_MEMORY_FAILURE
+	if (poisoned || get_user_pages_fast(address, 1, FOLL_WRITE, &poisoned) != 1)
+		return -EINVAL;
+
+	SetPageHWPoison(poisoned);
+	return 0;
+#else
+	return -EOPNOTSUPP;
+#endif
+}
+
+static long staged_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
+{
+	switch (cmd) {
+	case STAGED_EXITS:
+		return staged_set_exits(arg);
+	case STAGED_POISON:
+		return poison(arg);
+	case STAGED_STALL_SAMPLE:
+		staged_stall_next_snapshot(true);
+		return 0;
+	case STAGED_STALL_UNMAP:
+		stall_address = arg;
+		/* Notifiers are called from the newest to the oldest. */
+		return notifier.mm ? 0 : mmu_notifier_register(&notifier, current->mm);
+	case STAGED_STALLED:
+		return arg ? xchg(&stalled, false) : READ_ONCE(stalled);
+	default:
+		return -ENOTTY;
+	}
+}
+
+static int staged_release(struct inode *inode, struct file *file)
+{
+	staged_set_exits(STAGED_AS_IT_IS);
+	staged_stall_next_snapshot(false);
+
+	if (notifier.mm)
+		mmu_notifier_unregister(&notifier, notifier.mm);
+	notifier.mm = NULL;
+
+#ifdef CONFIG_MEMORY_FAILURE
+	if (poisoned) {
+		ClearPageHWPoison(poisoned);
+		put_page(poisoned);
+	}
+#endif
+	poisoned = NULL;
+	return 0;
+}
+
+static const struct file_operations staged_fops = {
+	.owner		= THIS_MODULE,
+	.unlocked_ioctl	= staged_ioctl,
+	.release	= staged_release,
+};
+
+static struct miscdevice staged_device = {
+	.minor	= MISC_DYNAMIC_MINOR,
+	.name	= "staged",
+	.fops	= &staged_fops,
+};
+
+static int __init staged_init(void)
+{
+	int err = staged_register_aux();
+
+	if (err)
+		return err;
+
+	err = misc_register(&staged_device);
+	if (err)
+		staged_unregister_aux();
+	return err;
+}
+module_init(staged_init);
+
+static void __exit staged_exit(void)
+{
+	misc_deregister(&staged_device);
+	staged_unregister_aux();
+}
+module_exit(staged_exit);
+
+MODULE_DESCRIPTION("Rare states of a KVM host, for tests");
+MODULE_LICENSE("GPL");
