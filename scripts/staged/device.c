@@ -64,6 +64,13 @@ static long staged_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
 		return notifier.mm ? 0 : mmu_notifier_register(&notifier, current->mm);
 	case STAGED_STALLED:
 		return arg ? xchg(&stalled, false) : READ_ONCE(stalled);
+	case STAGED_MCE_COUNT:
+#ifdef CONFIG_X86_MCE
+		current->mce_count = arg;
+		return 0;
+#else
+		return -EOPNOTSUPP;
+#endif
 	default:
 		return -ENOTTY;
 	}

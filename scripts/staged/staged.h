@@ -34,6 +34,9 @@ enum staged_exit {
 /* Returns 1 during a stall, and with an argument of 1 also ends it. */
 #define STAGED_STALLED		_IO('s', 5)
 
+/* Set the caller's count of machine checks that await its return from the kernel. */
+#define STAGED_MCE_COUNT	_IO('s', 6)
+
 /* Every stall ends by itself after this long. */
 #define STAGED_STALL_MS		3000
 

@@ -87,6 +87,18 @@ static void test_poison(const void *arg)
 	tiny_expect_unreadable(t);
 }
 
+/* The page is in the vCPU's cache, and nothing says yet that it is bad. */
+static void test_bad_word(const void *arg)
+{
+	struct tiny_vm *t = TINY_FRAME();
+
+	tiny_expect_frame(t);
+	stage(STAGED_MCE_COUNT, 1);
+	tiny_expect_unreadable(t);
+	stage(STAGED_MCE_COUNT, 0);
+	tiny_expect_frame(t);
+}
+
 static void test_dax(const void *arg)
 {
 	struct tiny_vm *t = TINY_FRAME();
@@ -291,6 +303,7 @@ int main(int argc, char *argv[])
 		perf_guest_case(test_exit, &disguises[i], "exit: %s", disguises[i].name);
 
 	perf_guest_case(test_poison, NULL, "memory: poisoned");
+	perf_guest_case(test_bad_word, NULL, "memory: a machine check is pending");
 	perf_guest_case(test_dax, NULL, "memory: DAX");
 
 	perf_guest_case(test_aux, NULL, "AUX: cut");

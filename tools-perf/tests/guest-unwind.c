@@ -40,7 +40,7 @@
 /* The guest's functions, by how they use the stack. */
 enum {
 	START, ENTRY, TRAP, IRET, LOCALS, SWITCH, FRAME, SAVES_BP, REALIGNED,
-	BY_AX, BY_DX, BY_DI, BY_R10, BY_R13, THUNK, REAL, NR_FUNCS,
+	BY_AX, BY_DX, BY_DI, BY_R10, BY_R13, OLD_SWITCH, THUNK, REAL, NR_FUNCS,
 };
 
 /* Most are "call .; ud2", which leaves nothing to learn from their code. */
@@ -102,6 +102,7 @@ static const struct {
 	[BY_DI]		= { T_CALL, DI },
 	[BY_R10]	= { T_CALL, R10 },
 	[BY_R13]	= { T_CALL, R13 },
+	[OLD_SWITCH]	= { T_REGS, SP_INDIRECT, 16, .signal = true },
 	[THUNK]		= { T_UNDEFINED },
 	[REAL]		= { T_CALL, SP, 8 },
 };
@@ -129,7 +130,7 @@ struct file {
 	u8		text[NR_FUNCS][FUNC_SIZE];
 	s32		orc_ip[NR_FUNCS];
 	u16		orc[NR_FUNCS][3];
-	u32		cfi[64];
+	u32		cfi[64] __aligned(8);
 	char		names[128];
 	Elf64_Shdr	shdr[NR_SECTIONS];
 };
@@ -191,15 +192,30 @@ static void add_orc(struct guest *g, const struct layout *layout)
 	add_section(g, S_ORC, ".orc_unwind", f->orc, sizeof(f->orc));
 }
 
-static void add_cfi(struct guest *g, bool debug)
-{
-	static const u8 eh_cie[16] = { 1, 'z', 'R', 0, 1, 0x78, 16, 1, 0x1b, 0x0c, 7, 8, 0x90, 1 };
-	static const u8 debug_cie[16] = { 1, 0, 1, 0x78, 16, 0x0c, 7, 8, 0x90, 1 };
-	u32 *start = g->file.cfi, *fde = start + 6;
+#define CIE_FACTORS	1, 0x78, 16
+#define CIE_RULES	0x0c, 7, 8, 0x90, 1
 
-	start[0] = 20;
+static const struct cie {
+	u8	body[24];
+	bool	debug, unaligned;
+} cies[] = {
+	{ .body = { 1, 'z', 'R', 0, CIE_FACTORS, 1, 0x1b, CIE_RULES } },
+	{ .body = { 1, 'z', 'R', 0, CIE_FACTORS, 1, 0x1b, CIE_RULES }, .unaligned = true },
+	/* With a personality routine, by way of a pointer in the image's data. */
+	{ .body = { 1, 'z', 'P', 'R', 0, CIE_FACTORS, 6, 0x9b, 0, 0x10, 0, 0, 0x1b, CIE_RULES } },
+	{ .body = { 1, 0, CIE_FACTORS, CIE_RULES }, .debug = true },
+	/* As Clang writes it. */
+	{ .body = { 4, 0, 8, 0, CIE_FACTORS, CIE_RULES }, .debug = true },
+};
+
+static void add_cfi(struct guest *g, const struct cie *cie)
+{
+	u32 *start = g->file.cfi + cie->unaligned, *fde = start + 8;
+	bool debug = cie->debug;
+
+	start[0] = 28;
 	start[1] = debug ? UINT32_MAX : 0;
-	memcpy(start + 2, debug ? debug_cie : eh_cie, sizeof(eh_cie));
+	memcpy(start + 2, cie->body, sizeof(cie->body));
 
 	for (size_t i = 0; i < ARRAY_SIZE(cfi_rules); i++, fde += 8) {
 		u64 addr = FILE_ADDR(g, g->file.text[cfi_rules[i].func]);
@@ -463,6 +479,13 @@ static int orc(struct guest *g, const struct layout *layout)
 	push(&g->task, 0);
 	EXPECT(g, "orc", WHOLE, EXACT(AT(IRET, 0)), EXACT(AT(LOCALS, 0)), TASK);
 
+	/* Entry code that has switched stacks, with the pointer two words up. */
+	clear_stacks(g);
+	push(&g->irq, push_pt_regs(&g->task, USER_IP, USER_CS, 0));
+	push(&g->irq, 0);
+	push(&g->irq, 0);
+	EXPECT(g, "orc", WHOLE, EXACT(AT(OLD_SWITCH, 0)), USER);
+
 	/* A trap in the last instruction of LOCALS saves the address of SWITCH. */
 	if (layout->signal) {
 		bp = push_task(g);
@@ -495,11 +518,11 @@ static int orc_7_1(struct guest *g)
 
 static int __maybe_unused dwarf(struct guest *g, const char *method)
 {
-	for (int debug = 0; debug < 2; debug++) {
+	for (size_t i = 0; i < ARRAY_SIZE(cies); i++) {
 		u64 bp = push_task(g), cfa;
 
 		memset(g->file.cfi, 0, sizeof(g->file.cfi));
-		add_cfi(g, debug);
+		add_cfi(g, &cies[i]);
 
 		push(&g->task, bp);
 		push(&g->task, RET(SAVES_BP));

@@ -6,6 +6,7 @@
 #include "tiny_vm.h"
 
 #define TCR_T1SZ(bits)	(TCR_T0SZ(bits) << 16)
+#define TCR_E0PD1	BIT_ULL(56)
 
 /* Flip some bits in an entry that the stack depends on, and the code does not. */
 static const struct bad_entry {
@@ -81,6 +82,24 @@ static void test_tcr(const void *arg)
 		t->arch.tcr = (tcr & ~TCR_T1SZ(1)) | TCR_T1SZ(bits);
 		expect_unmapped(t, -256);
 	}
+}
+
+static void test_e0pd(const void *arg)
+{
+	struct tiny_vm *t = TINY_FRAME(.user = true);
+	u64 mmfr2 = vcpu_get_reg(t->vcpu, KVM_ARM64_SYS_REG(SYS_ID_AA64MMFR2_EL1));
+
+	if (!(mmfr2 & ID_AA64MMFR2_EL1_E0PD))
+		perf_guest_skip("No FEAT_E0PD");
+
+	tiny_map(t, -TINY_PAGE, tiny_gpa(t, t->top - TINY_PAGE), 1, true);
+	tiny_start_at_leaf(t, -256, -256);
+	tiny_expect_frame(t);
+
+	t->arch.tcr |= TCR_E0PD1;
+	tiny_load(t);
+	tiny_sample(t);
+	tiny_assert_chain(t, PRIVILEGE);
 }
 
 /* The VMM can change the registers between an exit and a sample of it. */
@@ -169,6 +188,7 @@ int main(int argc, char *argv[])
 		perf_guest_case(test_bad_entry, &bad_entries[i], "tables: %s", bad_entries[i].name);
 	perf_guest_case(test_address, NULL, "address out of range, or tagged");
 	perf_guest_case(test_tcr, NULL, "half disabled, or of an impossible size");
+	perf_guest_case(test_e0pd, NULL, "half closed to EL0");
 	perf_guest_case(test_new_root, NULL, "exit: other tables since");
 
 	perf_guest_case(test_aarch32, NULL, "refusal: AArch32");

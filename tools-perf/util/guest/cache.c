@@ -214,6 +214,44 @@ static int save_vm(const struct guest_vm *vm)
 	return 0;
 }
 
+static bool is_cached(const char *path)
+{
+	char real[PATH_MAX];
+
+	if (!path || !realpath(path, real) || !strstr(real, "/" CACHE_DIR "/"))
+		return false;
+
+	pr_err("%s is in the cache, and would be lost; name a copy of it.\n",
+	       guest__printable(real));
+	return true;
+}
+
+/* A VM's directory is emptied before anything is copied to it. */
+static bool would_lose_files(const struct guest_vms *vms)
+{
+	const struct guest_file *file;
+	struct guest_source *source;
+	const struct guest_vm *vm;
+
+	if (!guest_files__given())
+		return false;
+
+	guest_files__for_each(file) {
+		if (is_cached(file->path))
+			return true;
+	}
+
+	guest_vms__for_each(vms, vm) {
+		for (int kind = 0; kind < GUEST_FILE_SYMFS; kind++) {
+			guest_sources__for_each(vm->used, kind, source) {
+				if (is_cached(source->path))
+					return true;
+			}
+		}
+	}
+	return false;
+}
+
 /* A file is only looked for once a frame is in it. */
 static int process_sample(const struct perf_tool *tool __maybe_unused,
 			  union perf_event *event __maybe_unused, struct perf_sample *sample,
@@ -258,6 +296,8 @@ int guest_cache__add(const char *perf_data, bool force)
 	err = perf_session__show_guests(session) ?: zstd_init(&session->zstd_data, 0);
 	if (!err)
 		err = perf_session__process_events(session);
+	if (!err && would_lose_files(session->machines.guest_spaces->vms))
+		err = -EINVAL;
 	if (!err) {
 		guest_vms__for_each(session->machines.guest_spaces->vms, vm)
 			err = save_vm(vm) ?: err;

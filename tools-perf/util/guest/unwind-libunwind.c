@@ -57,7 +57,7 @@ struct step {
 	const struct cfi_section	*section;
 	const struct fde		*fde;
 	int				reads_left;
-	bool				no_stack, no_info;
+	bool				no_stack, no_info, in_lookup;
 };
 
 static int fde_cmp(const void *pa, const void *pb)
@@ -93,6 +93,13 @@ static void index_section(struct cfi_section *s, u64 link_addr, bool is_debug)
 			cie = cie == UINT32_MAX ? 0 : offset + 4 - cie;
 			put_unaligned_le32(cie, record + 4);
 			start = get_unaligned_le64(record + 8);
+
+			/* libunwind trips over the two sizes that version 4 adds to a CIE. */
+			if (!cie && record[8] == 4 && !record[9]) {
+				record[8] = 3;
+				memmove(record + 10, record + 12, size - 12);
+				memset(record + size - 2, 0, 2);
+			}
 		} else {
 			start = link_addr + offset + 8 + (s32)get_unaligned_le32(record + 8);
 		}
@@ -215,8 +222,10 @@ static int find_proc_info(struct unwind_info *ui, void *as, uint64_t ip, void *p
 	};
 	int ret;
 
+	step->in_lookup = true;
 	ret = libunwind_arch__dwarf_search_unwind_table(ui->e_machine, as, ip, &di, pi,
 							need_unwind_info, ui);
+	step->in_lookup = false;
 	step->no_info |= ret < 0;
 	return ret;
 }
@@ -235,6 +244,12 @@ static int access_mem(struct unwind_info *ui, uint64_t addr, uint64_t *value)
 		word = (u32)INT32_MIN;
 	} else if (addr - s->addr < s->size) {
 		word = get_unaligned_le64(s->data + (addr - s->addr));
+	} else if (addr + 4 == s->addr) {
+		/* libunwind reads aligned words, and the section may begin within one. */
+		word = (u64)get_unaligned_le32(s->data) << 32;
+	} else if (step->in_lookup) {
+		/* The pointer to a personality routine, which is never called. */
+		word = 0;
 	} else if (!guest_cursor__read(step->c, addr, &word)) {
 		step->no_stack = true;
 		return -EINVAL;

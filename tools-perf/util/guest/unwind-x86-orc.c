@@ -257,6 +257,11 @@ static enum guest_step find_caller_sp(const struct guest_cursor *c,
 {
 	switch (row->sp_base) {
 	case BASE_SP_INDIRECT:
+		/* Entry code before Linux 5.12, where the offset leads to the pointer. */
+		if (row->kind != KIND_CALL)
+			return guest_cursor__read(c, c->sp + row->sp_offset, sp) ?
+			       GUEST_STEP_OK : GUEST_STEP_NO_STACK;
+
 		/* After a switch of stacks, with the old SP on top of the new one. */
 		if (!guest_cursor__read(c, c->sp, sp))
 			return GUEST_STEP_NO_STACK;

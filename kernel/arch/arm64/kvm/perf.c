@@ -150,6 +150,11 @@ u8 kvm_arch_perf_translate(struct kvm_perf_reader *r, gva_t gva,
 	page->user = paging ? wr.ur : r->user;
 	page->stack_align = 0;
 
+	/* E0PD shuts EL0 out of a half, whatever its descriptors allow. */
+	if (paging && page->user && kvm_has_feat(r->vcpu->kvm, ID_AA64MMFR2_EL1, E0PD, IMP) &&
+	    (vcpu_read_sys_reg(r->vcpu, TCR_EL1) & (upper ? TCR_E0PD1 : TCR_E0PD0)))
+		page->user = false;
+
 	return PERF_GUEST_STATUS_OK;
 }
 

@@ -140,6 +140,12 @@ void kvm_arch_perf_get_state(struct kvm_vcpu *vcpu, struct kvm_perf_state *state
 	state->sp = kvm_rsp_read(vcpu) & mask;
 	state->fp = kvm_rbp_read_raw(vcpu) & mask;
 
+#ifdef CONFIG_X86_MCE
+	/* The guest has just hit a bad word, whose page is not poisoned yet. */
+	if (current->mce_count)
+		state->status = PERF_GUEST_STATUS_UNREADABLE;
+#endif
+
 	kvm_perf_get_paging(vcpu, state);
 	kvm_perf_get_entry(vcpu, &state->info);
 	if (want_regs)
@@ -183,6 +189,7 @@ static u32 kvm_perf_stack_align(const struct kvm_perf_state *state, gva_t gva)
  * one reads each entry once, and cares for no permission but U/S.  It takes the
  * PDPTEs from memory, as NPT does: the cached ones cannot be read in NMI.  Bits
  * that only some CPUs reserve are let pass, at the risk of a wrong frame.
+ * A pointer with a LAM tag counts as unmapped, and rings 1 and 2 as user mode.
  */
 static __always_inline u8 kvm_perf_walk(struct kvm_perf_reader *r, gva_t gva,
 					struct kvm_perf_page *page, unsigned int levels)
