@@ -4,6 +4,7 @@
  */
 #include <linux/delay.h>
 #include <linux/fs.h>
+#include <linux/memremap.h>
 #include <linux/miscdevice.h>
 #include <linux/mm.h>
 #include <linux/mmu_notifier.h>
@@ -47,6 +48,37 @@ static int poison(unsigned long address)
 	return -EOPNOTSUPP;
 #endif
 }
+
+#ifdef CONFIG_ZONE_DEVICE
+static struct dev_pagemap dax = {
+	.type		= MEMORY_DEVICE_GENERIC,
+	.nr_range	= 1,
+	.range		= { 768 * SZ_1M, 768 * SZ_1M + SZ_2M - 1 },
+};
+static void *dax_address;
+
+static int staged_mmap(struct file *file, struct vm_area_struct *vma)
+{
+	dax_address = dax_address ?: memremap_pages(&dax, NUMA_NO_NODE);
+	return PTR_ERR_OR_ZERO(dax_address) ?:
+	       vm_insert_page(vma, vma->vm_start, virt_to_page(dax_address));
+}
+
+static void free_dax(void)
+{
+	if (!IS_ERR_OR_NULL(dax_address))
+		memunmap_pages(&dax);
+}
+#else
+static int staged_mmap(struct file *file, struct vm_area_struct *vma)
+{
+	return -EOPNOTSUPP;
+}
+
+static void free_dax(void)
+{
+}
+#endif
 
 static long staged_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
 {
@@ -98,6 +130,7 @@ static int staged_release(struct inode *inode, struct file *file)
 static const struct file_operations staged_fops = {
 	.owner		= THIS_MODULE,
 	.unlocked_ioctl	= staged_ioctl,
+	.mmap		= staged_mmap,
 	.release	= staged_release,
 };
 
@@ -124,6 +157,7 @@ module_init(staged_init);
 static void __exit staged_exit(void)
 {
 	misc_deregister(&staged_device);
+	free_dax();
 	staged_unregister_aux();
 }
 module_exit(staged_exit);

@@ -2,6 +2,9 @@
 /*
  * /dev/staged puts the host in states that no emulator makes, or that last too
  * briefly to be hit by chance.  For tests only.  Closing it undoes them.
+ *
+ * Mapping it gives a page of the kind that device DAX has, out of the RAM that
+ * the kernel argument memmap=128M$768M sets aside.
  */
 #ifndef STAGED_H
 #define STAGED_H

@@ -2,7 +2,7 @@
 /*
  * Test the guards that need the help of /dev/staged, with the library of the
  * kselftests.  The races take two CPUs, and the last of them an NMI event in
- * KVM_PERF_NMI_EVENT=type.  DAX is tested if there is a /dev/dax0.0.
+ * KVM_PERF_NMI_EVENT=type.
  */
 #include <pthread.h>
 
@@ -102,12 +102,14 @@ static void test_bad_word(const void *arg)
 static void test_dax(const void *arg)
 {
 	struct tiny_vm *t = TINY_FRAME();
-	int fd = open("/dev/dax0.0", O_RDWR);
+	void *page = mmap(NULL, TINY_PAGE, PROT_READ | PROT_WRITE, MAP_SHARED,
+			  open_path_or_exit("/dev/staged", O_RDWR), 0);
 
-	if (fd < 0)
+	if (page == MAP_FAILED && errno == EOPNOTSUPP)
 		perf_guest_skip("Needs the debug kernel");
+	TEST_ASSERT(page != MAP_FAILED, "mmap() failed");
 
-	move_stack(t, kvm_mmap(TINY_PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd));
+	move_stack(t, page);
 	tiny_expect_unreadable(t);
 }
 
