@@ -83,7 +83,8 @@ uint64_t run_under_perf(struct vm *vm, enum want want, struct tally *tally)
 
 		if (header->type != PERF_RECORD_SAMPLE)
 			errx(1, "samples were lost or throttled: record type %u", header->type);
-		if ((header->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_GUEST_KERNEL) {
+		if ((header->misc & PERF_RECORD_MISC_CPUMODE_MASK) ==
+		    PERF_RECORD_MISC_GUEST_KERNEL) {
 			/* Until the cache has filled, the worst cases run out of lookups. */
 			if (in_guest++ >= 2)
 				check_sample(vm, want, (const void *)(header + 1));

@@ -115,7 +115,8 @@ static uint64_t run_sampled(struct vm *vm, enum want want, struct tally *tally, 
 	vm->run->kvm_valid_regs = 0;
 
 	tally->bytes = tally->samples * (out - last) * 8;
-	if (want & CHAIN ? out - last != vm->frames + 1 || memcmp(last + 1, vm->chain, vm->frames * 8) :
+	if (want & CHAIN ? out - last != vm->frames + 1 ||
+			   memcmp(last + 1, vm->chain, vm->frames * 8) :
 			   (out - last) * 8 != sizeof(struct kvm_regs) + vm->stack)
 		errx(1, "the VMM's sample is wrong");
 	return time;

@@ -89,7 +89,8 @@ void vm_create(struct vm *vm)
 	sregs.cr3 = ROOT;
 	sregs.cr4 = 0x20;	/* PAE */
 	sregs.efer = 0x500;	/* LMA, LME */
-	sregs.cs = sregs.ss = segment;
+	sregs.cs = segment;
+	sregs.ss = segment;
 	sregs.cs.selector = 8;
 	sregs.cs.type = 11;
 	sregs.cs.l = 1;

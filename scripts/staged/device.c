@@ -2,7 +2,6 @@
 /*
  * /dev/staged, and what it does to the caller's memory.  One user at a time.
  */
-#include <linux/delay.h>
 #include <linux/fs.h>
 #include <linux/memremap.h>
 #include <linux/miscdevice.h>
@@ -22,7 +21,7 @@ void staged_stall(void)
 
 	WRITE_ONCE(stalled, true);
 	while (READ_ONCE(stalled) && ktime_get_mono_fast_ns() < end)
-		udelay(100);
+		cpu_relax();
 	WRITE_ONCE(stalled, false);
 }
 
@@ -55,6 +54,7 @@ static struct dev_pagemap dax = {
 	.nr_range	= 1,
 	.range		= { 768 * SZ_1M, 768 * SZ_1M + SZ_2M - 1 },
 };
+
 static void *dax_address;
 
 static int staged_mmap(struct file *file, struct vm_area_struct *vma)

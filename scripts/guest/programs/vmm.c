@@ -22,7 +22,8 @@
 
 #include "bare.h"
 
-#define USAGE	"usage: vmm [-d] [-t MS] [-r N] [-c VCPUS] [-j JOB] [-p off|32|pae] ELF[@ADDRESS]...\n" \
+#define USAGE	"usage: vmm [-d] [-t MS] [-r N] [-c VCPUS] [-j JOB] [-p off|32|pae]"	\
+		" ELF[@ADDRESS]...\n"						\
 		"  -d  daemonize\n"						\
 		"  -t  how long the guests run (default: until killed)\n"	\
 		"  -r  or how many rounds of exits they make\n"			\
@@ -179,7 +180,9 @@ static void start_vcpu(struct vm *vm, int id)
 	must(ioctl(vcpu->fd, KVM_GET_SREGS, &sregs));
 	segment.selector = 0x10;
 	segment.type = 3;
-	sregs.ds = sregs.es = sregs.ss = segment;
+	sregs.ds = segment;
+	sregs.es = segment;
+	sregs.ss = segment;
 	segment.selector = 0x08;
 	segment.type = 11;
 	segment.l = vm->is_64bit;
@@ -228,7 +231,8 @@ static void daemonize(void)
 static enum job parse_job(const char *name)
 {
 	static const char * const names[] = {
-		[JOB_SPIN] = "spin", [JOB_DEEP] = "deep", [JOB_EXITS] = "exits", [JOB_HALT] = "halt",
+		[JOB_SPIN] = "spin", [JOB_DEEP] = "deep",
+		[JOB_EXITS] = "exits", [JOB_HALT] = "halt",
 	};
 
 	for (enum job i = JOB_SPIN; i <= JOB_HALT; i++)
