@@ -116,7 +116,7 @@ static uint64_t run_sampled(struct vm *vm, enum want want, struct tally *tally, 
 
 	tally->bytes = tally->samples * (out - last) * 8;
 	if (want & CHAIN ? out - last != vm->frames + 1 ||
-			   memcmp(last + 1, vm->chain, vm->frames * 8) :
+	    memcmp(last + 1, vm->chain, vm->frames * 8) :
 			   (out - last) * 8 != sizeof(struct kvm_regs) + vm->stack)
 		errx(1, "the VMM's sample is wrong");
 	return time;
