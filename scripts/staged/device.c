@@ -57,19 +57,28 @@ static struct dev_pagemap dax = {
 
 static void *dax_address;
 
+/* Not on demand: memory hotplug's locks come before mmap_lock. */
+static void make_dax(void)
+{
+	dax_address = memremap_pages(&dax, NUMA_NO_NODE);
+}
+
 static int staged_mmap(struct file *file, struct vm_area_struct *vma)
 {
-	dax_address = dax_address ?: memremap_pages(&dax, NUMA_NO_NODE);
 	return PTR_ERR_OR_ZERO(dax_address) ?:
 	       vm_insert_page(vma, vma->vm_start, virt_to_page(dax_address));
 }
 
 static void free_dax(void)
 {
-	if (!IS_ERR_OR_NULL(dax_address))
+	if (!IS_ERR(dax_address))
 		memunmap_pages(&dax);
 }
 #else
+static void make_dax(void)
+{
+}
+
 static int staged_mmap(struct file *file, struct vm_area_struct *vma)
 {
 	return -EOPNOTSUPP;
@@ -147,9 +156,12 @@ static int __init staged_init(void)
 	if (err)
 		return err;
 
+	make_dax();
 	err = misc_register(&staged_device);
-	if (err)
+	if (err) {
+		free_dax();
 		staged_unregister_aux();
+	}
 	return err;
 }
 module_init(staged_init);
