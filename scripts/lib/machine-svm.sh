@@ -3,6 +3,14 @@
 # The AMD host.
 . "$ROOT/scripts/lib/machine-qemu.sh"
 
+# When any CPU loads FPU state, QEMU rewrites the mode flags of its first CPU,
+# without a lock.  That can undo an entry or exit there, which wrecks the guest.
+# So the command gets its CPUs in addition to the first, and keeps off that one.
+spare_first_cpu() {
+	cmdline+=" lab_cpus=1-$cpus"
+	((++cpus))
+}
+
 machine_prepare() {
 	find_qemu qemu-system-x86 qemu-system-x86_64
 	if ((icount)); then
@@ -12,6 +20,7 @@ machine_prepare() {
 		qemu+=(-accel kvm -cpu host)
 	else
 		qemu+=(-accel tcg -cpu max)
+		((cpus == 1)) || spare_first_cpu
 	fi
 	qemu+=(-M q35)
 	qemu_prepare
