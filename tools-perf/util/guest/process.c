@@ -245,13 +245,18 @@ static enum guest_verdict search(struct guest_process *process, struct guest_sea
 	return verdict;
 }
 
+static bool is_current_ip(const struct guest_process *process, u64 addr)
+{
+	return process->nr_clues && process->clues[0] == addr;
+}
+
 /* The farther a sample is from this one, the likelier it is of another process. */
 static const struct guest_object *identify(struct guest_process *process, u64 addr)
 {
 	struct guest_search s = {
 		.vm		= process->space->vm,
 		.addr		= addr,
-		.is_ip		= process->nr_clues && process->clues[0] == addr,
+		.is_ip		= is_current_ip(process, addr),
 		.credit		= &process->credit,
 	};
 	enum guest_verdict verdict;
@@ -271,19 +276,22 @@ static const struct guest_object *identify(struct guest_process *process, u64 ad
 	return verdict >= GUEST_VERDICT_LIKELY ? map_file(process, &s.best) : NULL;
 }
 
-/* Tries get rarer, so that a hopeless case costs little. */
+/*
+ * Tries get rarer, so that a hopeless case costs little.  IPs are counted apart,
+ * or a scan of the stack would use up their tries on pointers to data.
+ */
 static bool try_is_due(struct guest_process *process, u64 addr)
 {
-	long page = addr / GUEST_PROGRAM_PAGE, count = 0;
+	long key = addr / GUEST_PROGRAM_PAGE * 2 + is_current_ip(process, addr), count = 0;
 
 	if (process->suspect)
 		return false;
 
-	if (!hashmap__find(&process->asked, page, &count) &&
+	if (!hashmap__find(&process->asked, key, &count) &&
 	    hashmap__size(&process->asked) == MAX_ENTRIES)
 		hashmap__clear(&process->asked);
 
-	if (hashmap__set(&process->asked, page, ++count, NULL, NULL))
+	if (hashmap__set(&process->asked, key, ++count, NULL, NULL))
 		return false;
 	return is_power_of_2(count) || count % MANY_SAMPLES == 0;
 }
