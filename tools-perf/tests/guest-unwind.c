@@ -122,6 +122,8 @@ static const struct {
 	{ SAVES_BP,	{ 0x0e, 16, 0x86, 2 } },
 	/* CFA is at BP - 8, by an expression. */
 	{ REALIGNED,	{ 0x0f, 3, 0x76, 0x78, 0x06 } },
+	/* Remember the rules, undefine register 2^24, and restore them. */
+	{ BY_AX,	{ 0x0a, 0x07, 0x80, 0x80, 0x80, 0x08, 0x0b } },
 };
 
 enum { S_TEXT = 1, S_ORC_IP, S_ORC, S_CFI, S_NAMES, NR_SECTIONS };
@@ -542,6 +544,11 @@ static int __maybe_unused dwarf(struct guest *g, const char *method)
 static int libdw(struct guest *g __maybe_unused)
 {
 #ifdef HAVE_LIBDW_SUPPORT
+	/* libdw would take 256 MiB for this row. */
+	add_cfi(g, &cies[0]);
+	push_task(g);
+	EXPECT(g, "libdw", "without unwind tables", EXACT(AT(BY_AX, 0)));
+
 	return dwarf(g, "libdw");
 #else
 	return TEST_SKIP;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Replace the guest registers and the stack copy of a sample by a plain call
- * chain, for a file that holds no guest memory.
+ * chain, for a file that can be shared.
  */
 #include <errno.h>
 #include <stdlib.h>

@@ -7,18 +7,25 @@
  */
 #include <dwarf.h>
 #include <elfutils/libdw.h>
+#include <errno.h>
 #include <malloc.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
+#include <sys/resource.h>
 #include <linux/kernel.h>
 #include <linux/zalloc.h>
 
 #include <dwarf-regs.h>
+#include "util/debug.h"
 #include "util/guest/image.h"
 #include "util/guest/unwinder.h"
 
 #define MAX_DEPTH	16
 /* Rules for a thousand registers. */
 #define MAX_FRAME_SIZE	16384
+/* What one lookup may allocate.  The first may index all of a section's FDEs. */
+#define MAX_LOOKUP_SIZE	(64UL << 20)
 
 struct guest_libdw {
 	Dwarf		*dwarf;
@@ -70,29 +77,69 @@ void guest_libdw__delete(struct guest_libdw *libdw)
 	free(libdw);
 }
 
+/* Let the process grow by no more than @size.  Returns the limit that it had. */
+static struct rlimit limit_growth(size_t size)
+{
+	FILE *statm = fopen("/proc/self/statm", "re");
+	struct rlimit old, limit;
+	unsigned long pages;
+
+	getrlimit(RLIMIT_DATA, &old);
+	if (!statm)
+		return old;
+
+	if (fscanf(statm, "%*u %*u %*u %*u %*u %lu", &pages) == 1) {
+		limit = old;
+		limit.rlim_cur = min_t(rlim_t, old.rlim_cur, (rlim_t)pages * getpagesize() + size);
+		setrlimit(RLIMIT_DATA, &limit);
+	}
+	fclose(statm);
+	return old;
+}
+
+/*
+ * libdw makes room for any register number that the file names, up to 2 GiB,
+ * and again for each DW_CFA_remember_state.  It has no limit to set, and to
+ * check the CFI first would take a second parser that never disagrees with it.
+ */
+static Dwarf_Frame *lookup(struct guest_libdw *libdw, const char *name, u64 addr)
+{
+	Dwarf_Frame *frame = NULL;
+	struct rlimit limit;
+
+	if (!libdw || libdw->refused || (!libdw->eh_frame && !libdw->debug_frame))
+		return NULL;
+
+	limit = limit_growth(MAX_LOOKUP_SIZE);
+	errno = 0;
+	if (dwarf_cfi_addrframe(libdw->eh_frame, addr, &frame) &&
+	    dwarf_cfi_addrframe(libdw->debug_frame, addr, &frame))
+		frame = NULL;
+
+	libdw->refused = frame ? malloc_usable_size(frame) > MAX_FRAME_SIZE : errno == ENOMEM;
+	setrlimit(RLIMIT_DATA, &limit);
+
+	if (libdw->refused) {
+		pr_warning("%s: not using its DWARF tables: they take too much memory.\n", name);
+		zfree(&frame);
+	}
+	return frame;
+}
+
 static Dwarf_Frame *find_frame(const struct guest_cursor *c)
 {
 	struct guest_tables *tables = c->tables;
 	struct guest_site *site = c->site;
-	Dwarf_Frame *frame;
 
 	if (!tables->libdw_done) {
 		tables->libdw = guest_libdw__new(c->image, c->image->e_machine);
 		tables->libdw_done = true;
 	}
 
-	if (!site->libdw_done && tables->libdw && !tables->libdw->refused &&
-	    (!dwarf_cfi_addrframe(tables->libdw->eh_frame, site->addr, &frame) ||
-	     !dwarf_cfi_addrframe(tables->libdw->debug_frame, site->addr, &frame)))
-		site->libdw = frame;
-
-	/* libdw makes room for any register number that the file names. */
-	if (site->libdw && !site->libdw_done && malloc_usable_size(site->libdw) > MAX_FRAME_SIZE) {
-		zfree(&site->libdw);
-		tables->libdw->refused = true;
+	if (!site->libdw_done) {
+		site->libdw = lookup(tables->libdw, c->image->name, site->addr);
+		site->libdw_done = true;
 	}
-
-	site->libdw_done = true;
 	return site->libdw;
 }
 
