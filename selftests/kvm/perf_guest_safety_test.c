@@ -319,6 +319,10 @@ static void test_private_from_kernel_stack(const void *arg)
 
 		tiny_start_at_leaf(t, t->top - 512, fp);
 		assert_private(t);
+		if (user)
+			tiny_assert_chain(t, OK, PERF_CONTEXT_GUEST_USER, TINY_CALLER);
+		else
+			tiny_assert_chain(t, PRIVILEGE, TINY_CALLER);
 		tiny_assert_stack(t, OK, { t->sp, t->top });
 	}
 }

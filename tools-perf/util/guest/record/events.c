@@ -21,6 +21,7 @@
 #include "util/event.h"
 #include "util/evlist.h"
 #include "util/evsel.h"
+#include "util/guest/core/arch.h"
 #include "util/guest/core/sample.h"
 #include "util/guest/record/edit.h"
 #include "util/guest/record/record.h"
@@ -159,6 +160,8 @@ static const char *refusal(int err)
 		if (!sysctl__read_int("kernel/perf_event_guest_callchain", &on) && !on)
 			return "the sysctl kernel.perf_event_guest_callchain is 0";
 		return "they need CAP_PERFMON, or kernel.perf_event_paranoid at 1 or less";
+	case ENODEV:
+		return "this perf does not know the guests of this architecture";
 	case EPERM:
 		return "lockdown or a security policy forbids it (try --guest-call-graph=fp)";
 	default:
@@ -203,7 +206,8 @@ void guest_record__init(struct guest_record *guest, struct record_opts *opts)
 		attr.sample_type = PERF_SAMPLE_CALLCHAIN;
 	attr__set_guest(&attr, &guest->call_graph);
 
-	err = probe(attr);
+	/* What to zero in a copy of a stack depends on the architecture. */
+	err = guest_arch__find(EM_HOST) ? probe(attr) : ENODEV;
 	guest->supported = !err;
 	if (err && callchain_param.enabled)
 		pr_warning("WARNING: No guest call graphs: %s.\nGuest samples will be flat.\n",
@@ -382,10 +386,11 @@ static void evsel__config_guest(struct evsel *evsel, const struct guest_record *
 		pr_warning_once("WARNING: No VM with a mediated PMU can run beside '%s'; use -e cpu-clock.\n",
 				evsel__name(evsel));
 
-	if (!guest->supported)
+	/* With -g, the user has been told. */
+	if (!guest->supported && callchain_param.enabled)
 		return;
 
-	obstacle = evsel__guest_obstacle(evsel);
+	obstacle = guest->supported ? evsel__guest_obstacle(evsel) : "the kernel does not allow it";
 	if (obstacle) {
 		/* An event with :H is there for the host alone. */
 		if (evsel__has_callchain(evsel) && !(attr->exclude_guest && evsel->exclude_GH &&

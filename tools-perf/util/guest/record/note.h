@@ -5,7 +5,6 @@
 #include <stdbool.h>
 #include <linux/types.h>
 #include "util/strbuf.h"
-#include "util/strbuf.h"
 
 struct perf_sample;
 
