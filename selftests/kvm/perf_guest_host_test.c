@@ -356,6 +356,70 @@ static void test_numa_balancing(const void *unused)
 	TEST_ASSERT_EQ(status, 0);
 }
 
+#define NR_RACES	200
+
+static bool raced;
+
+/* Once the stack is no longer the guest's, no sample may see what becomes of it. */
+static void reuse_stack(u64 *page)
+{
+	for (int i = 0; i < 2 * NR_FRAMES; i++)
+		WRITE_ONCE(page[i], 1);
+	usleep(1000);
+	memcpy(page, contents, TINY_PAGE);
+}
+
+static void race_slot(void)
+{
+	vm_set_user_memory_region(vm, STACK_SLOT, 0, 0, 0, NULL);
+	reuse_stack(stack);
+	set_stack_slot(STACK_GPA, 0);
+}
+
+static void race_ram(void)
+{
+	const int flags = MREMAP_MAYMOVE | MREMAP_FIXED;
+	u64 *away = kvm_mmap(TINY_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+
+	TEST_ASSERT(mremap(stack, TINY_PAGE, TINY_PAGE, flags, away) == away, "mremap() failed");
+	reuse_stack(away);
+	TEST_ASSERT(mremap(away, TINY_PAGE, TINY_PAGE, flags, stack) == stack, "mremap() failed");
+}
+
+static void *run_races(void *arg)
+{
+	void (*race)(void) = arg;
+
+	for (int i = 0; i < NR_RACES; i++) {
+		usleep(1000);
+		race();
+	}
+
+	WRITE_ONCE(raced, true);
+	return NULL;
+}
+
+/* Another thread takes the stack away while the vCPU is being sampled. */
+static void test_race(const void *race)
+{
+	struct perf_event_attr attr = perf_guest_attr();
+	struct perf_guest_sample s;
+	int nr[2] = { };
+	pthread_t thread;
+
+	create_guest();
+	event = perf_guest_open(&attr, 0);
+	kvm_pthread_create(&thread, NULL, run_races, (void *)race);
+
+	while (!READ_ONCE(raced)) {
+		perf_guest_next(event, vcpu, &s);
+		nr[is_whole(&s)]++;
+	}
+
+	TEST_ASSERT(nr[false] && nr[true], "%d samples without the stack, %d with it",
+		    nr[false], nr[true]);
+}
+
 /* Open and close events on a vCPU that never leaves KVM_RUN, then kill it. */
 static void test_close_and_kill(const void *unused)
 {
@@ -483,6 +547,8 @@ int main(int argc, char *argv[])
 	perf_guest_case(test_numa_balancing, NULL, "RAM under NUMA balancing");
 	perf_guest_case(test_move, migrate_vcpu, "vCPU migrated");
 	perf_guest_case(test_move, replace_vm, "VM replaced");
+	perf_guest_case(test_race, race_slot, "memslot deleted during samples");
+	perf_guest_case(test_race, race_ram, "RAM unmapped during samples");
 	perf_guest_case(test_close_and_kill, NULL, "events closed and VMM killed");
 	perf_guest_case(test_untouched, NULL, "guest untouched by interrupts");
 	perf_guest_case(test_untouched, "kvm/kvm_exit", "guest untouched by exit samples");

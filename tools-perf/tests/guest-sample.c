@@ -98,6 +98,9 @@ static int test__grown(struct test_suite *test __maybe_unused, int subtest __may
 	if (check_good(&guest))
 		return TEST_FAIL;
 
+	b.size = offsetof(struct perf_guest_info, root);
+	TEST_ASSERT_VAL("short", parse(&guest, &b, false) == 32 && !guest.info);
+
 	b.size = 0;
 	TEST_ASSERT_VAL("empty", parse(&guest, &b, false) == sizeof(u64));
 	TEST_ASSERT_VAL("left over", !guest.info && !guest.regs_mask && !guest.segments);
@@ -139,8 +142,10 @@ static int test__damaged(struct test_suite *test __maybe_unused, int subtest __m
 	struct guest_sample guest;
 	struct block b;
 
-	for (u64 size = 1; size < offsetof(struct block, more) - sizeof(u64); size++)
-		TEST_REFUSED(size, size);
+	for (u64 size = 1; size < offsetof(struct block, more) - sizeof(u64); size++) {
+		if (size != offsetof(struct perf_guest_info, root))
+			TEST_REFUSED(size, size);
+	}
 
 	TEST_REFUSED(size, sizeof(b));
 	TEST_REFUSED(size, -8);

@@ -145,6 +145,10 @@ ssize_t guest_sample__parse(struct guest_sample *guest, const struct perf_event_
 	if (!size || *size > c.left || *size % sizeof(u64))
 		return -EFAULT;
 
+	/* A kernel that gives no roots or entry point.  Its chain stands alone. */
+	if (*size == offsetof(struct perf_guest_info, root))
+		return sizeof(*size) + *size;
+
 	c.left = *size;
 	if (*size) {
 		if (!parse_info(&parsed, &c))
