@@ -146,7 +146,7 @@ static void test_pkru(const void *arg)
 /*
  * The library checks that a refusal comes with no registers, roots or entry.
  *
- * KVM tells SEV, SEV-ES, SNP and TDX VMs by their type, as it does this one,
+ * KVM tells SEV-ES, SNP and TDX VMs by their type, as it does this one,
  * which is the only such type that needs no special hardware.
  */
 static void test_protected(const void *arg)
