@@ -101,4 +101,10 @@ record -g
 has_chain || fail "unwinding a default recording"
 ! grep -q SYEKSYEK "$dir/data" || fail "a default recording has the guest's data"
 
+perf kvm --host --guest -o "$dir/data" record -g -e '{cpu-clock:u,task-clock:u}:S' \
+	-p "$(cat "$dir/pid")" -- true >"$dir/log" 2>&1 || fail "recording a group"
+perf evlist -v -i "$dir/data" >"$dir/log"
+[ "$(grep '^[a-z]*-clock' "$dir/log" | grep -cv exclude_guest)" = 2 ] ||
+	fail "a modifier has excluded the guest"
+
 echo "Call graphs of a KVM guest [Success]"

@@ -419,6 +419,8 @@ void guest_record__config(const struct guest_record *guest, struct evlist *evlis
 			evsel__reset_sample_bit(evsel, CALLCHAIN);
 		else if (evsel__takes_samples(evsel))
 			evsel__config_guest(evsel, guest, opts);
+		else if (evsel__leader(evsel)->sample_read && !evsel->exclude_GH)
+			evsel->core.attr.exclude_guest = 0;	/* Like its leader. */
 	}
 
 	if (guest->off_cpu)

@@ -14,7 +14,7 @@
 
 #include "util/dso.h"
 #include "util/event.h"
-#include "util/evsel.h"
+#include "util/guest/core/attr.h"
 #include "util/guest/core/printable.h"
 #include "util/guest/core/sample.h"
 #include "util/guest/image/function.h"
@@ -230,7 +230,7 @@ static bool name_frames(struct guest_origin *origin, const struct perf_sample *s
 		return true;
 
 	return task && task->grade &&
-	       !(sample->evsel->core.attr.guest_flags & PERF_GUEST_USER_STACK) ?
+	       !(perf_sample__guest_attr(sample)->guest_flags & PERF_GUEST_USER_STACK) ?
 	       name_chain(origin, sample) : name_copy(origin, sample);
 }
 

@@ -12,7 +12,7 @@
 
 #include "util/debug.h"
 #include "util/event.h"
-#include "util/evsel.h"
+#include "util/guest/core/attr.h"
 #include "util/guest/core/options.h"
 #include "util/guest/image/image.h"
 #include "util/guest/image/pe.h"
@@ -394,7 +394,7 @@ bool guest_unwind__contradicts(const struct guest_unwinder *unwinder,
 	struct guest_cursor next, c = {
 		.unwinder	= &trial,
 		.sample		= &sample->guest,
-		.attr		= &sample->evsel->core.attr,
+		.attr		= perf_sample__guest_attr(sample),
 		.arch		= unwinder->arch,
 		.use		= USE_TABLE | USE_CODE,
 		.budget		= &budget,
@@ -532,7 +532,7 @@ int guest_unwind(struct guest_unwinder *unwinder, const struct perf_sample *samp
 	struct guest_cursor c = {
 		.unwinder	= unwinder,
 		.sample		= &sample->guest,
-		.attr		= &sample->evsel->core.attr,
+		.attr		= perf_sample__guest_attr(sample),
 		.arch		= unwinder->arch,
 		.use		= methods[guest_options.unwind].use,
 		.budget		= &budget,

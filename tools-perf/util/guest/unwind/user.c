@@ -7,7 +7,7 @@
 #include <linux/kernel.h>
 
 #include "util/event.h"
-#include "util/evsel.h"
+#include "util/guest/core/attr.h"
 #include "util/guest/unwind/chain.h"
 
 /* What the CPU pushes on entering the kernel, and the padding above it. */
@@ -251,7 +251,7 @@ void guest_chain__use_recorded(struct guest_chain *chain, const struct perf_samp
 		return;
 
 	/* A raw copy, with the files of its programs, can do better. */
-	if (sample->evsel->core.attr.guest_flags & PERF_GUEST_USER_STACK &&
+	if (perf_sample__guest_attr(sample)->guest_flags & PERF_GUEST_USER_STACK &&
 	    sample->guest.nr_segments &&
 	    (!is_auto || (verdict->grade == GUEST_WHOLE && task->grade != GUEST_WHOLE) ||
 	     (task->pid == GUEST_NO_TASK &&
