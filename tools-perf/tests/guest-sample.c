@@ -125,7 +125,6 @@ static int test__swapped(struct test_suite *test __maybe_unused, int subtest __m
 
 	TEST_ASSERT_VAL("length", parse(&guest, &b, true) == sizeof(b));
 	TEST_ASSERT_VAL("parsed twice", parse(&guest, &b, true) == sizeof(b));
-	b.info.__reserved_1 = 0;
 	return check_good(&guest);
 }
 

@@ -9,11 +9,17 @@
 static inline const struct perf_event_attr *
 perf_sample__guest_attr(const struct perf_sample *sample)
 {
-	const struct perf_evsel *evsel = &sample->evsel->core;
+	static const struct perf_event_attr none;
+	const struct perf_event_attr *attr;
 
-	if (!evsel->attr.sample_period && (evsel->attr.sample_type & PERF_SAMPLE_READ))
-		evsel = evsel->leader;
-	return &evsel->attr;
+	/* The tool has made this one up. */
+	if (!sample->evsel)
+		return &none;
+
+	attr = &sample->evsel->core.attr;
+	if (!attr->sample_period && (attr->sample_type & PERF_SAMPLE_READ))
+		return &sample->evsel->core.leader->attr;
+	return attr;
 }
 
 #endif /* __PERF_GUEST_ATTR_H */

@@ -18,10 +18,9 @@
 
 /*
  * A swapped block is put right in place, and a record may be parsed more than
- * once.  This mark goes in a reserved byte, where until then a byte of the
- * info's size is; no valid size has such a byte.
+ * once.  This marks it in its size word, as no record is that large.
  */
-#define PUT_RIGHT	0xff
+#define PUT_RIGHT	(1ULL << 63)
 
 struct cursor {
 	void *pos;
@@ -51,7 +50,6 @@ static void guest_info__swap(struct perf_guest_info *info)
 	info->vcpu_id = bswap_32(info->vcpu_id);
 	info->exit_kind = bswap_16(info->exit_kind);
 	info->exit_code = bswap_16(info->exit_code);
-	info->__reserved_1 = PUT_RIGHT;
 }
 
 static bool parse_info(struct guest_sample *guest, struct cursor *c)
@@ -61,7 +59,6 @@ static bool parse_info(struct guest_sample *guest, struct cursor *c)
 	if (c->left < sizeof(*info))
 		return false;
 
-	c->swap = c->swap && info->__reserved_1 != PUT_RIGHT;
 	if (c->swap)
 		guest_info__swap(info);
 
@@ -133,24 +130,32 @@ static bool parse_stack(struct guest_sample *guest, struct cursor *c)
 ssize_t guest_sample__parse(struct guest_sample *guest, const struct perf_event_attr *attr,
 			    void *block, const void *end, bool swapped)
 {
-	struct cursor c = { .pos = block, .left = end - block, .swap = swapped };
+	struct cursor c = { .pos = block, .left = end - block };
 	struct guest_sample parsed = {};
-	const u64 *size;
+	u64 *word, size;
 
 	*guest = parsed;
 	if (block > end)
 		return -EFAULT;
 
-	size = cursor__take(&c, sizeof(*size));
-	if (!size || *size > c.left || *size % sizeof(u64))
+	word = cursor__take(&c, sizeof(*word));
+	if (!word)
 		return -EFAULT;
 
-	/* A kernel that gives no roots or entry point.  Its chain stands alone. */
-	if (*size == offsetof(struct perf_guest_info, root))
-		return sizeof(*size) + *size;
+	size = *word & ~PUT_RIGHT;
+	if (size > c.left || size % sizeof(u64))
+		return -EFAULT;
 
-	c.left = *size;
-	if (*size) {
+	c.swap = swapped && size == *word;
+	if (c.swap)
+		*word |= PUT_RIGHT;
+
+	/* A kernel that gives no roots or entry point.  Its chain stands alone. */
+	if (size == offsetof(struct perf_guest_info, root))
+		return sizeof(size) + size;
+
+	c.left = size;
+	if (size) {
 		if (!parse_info(&parsed, &c))
 			return -EFAULT;
 
@@ -163,7 +168,7 @@ ssize_t guest_sample__parse(struct guest_sample *guest, const struct perf_event_
 	}
 
 	*guest = parsed;
-	return sizeof(*size) + *size;
+	return sizeof(size) + size;
 }
 
 static size_t regs_size(const struct guest_sample *guest)

@@ -3,7 +3,6 @@
  * A guest does not say what it runs, or where.  Collect the addresses in its
  * samples that may be code, for match.c to hold against each image.
  */
-#include "util/guest/core/attr.h"
 #include "util/guest/source/evidence.h"
 
 #include <stdlib.h>
@@ -14,6 +13,7 @@
 #include <linux/zalloc.h>
 #include "util/event.h"
 #include "util/evlist.h"
+#include "util/guest/core/attr.h"
 #include "util/guest/core/hash.h"
 #include "util/guest/core/sample.h"
 #include "util/hashmap.h"
@@ -162,8 +162,7 @@ void guest_evidence__add_sample(struct guest_evidence *ev, const struct perf_sam
 
 	guest_evidence__add(ev, addrs, nr);
 	if (sample->guest.nr_segments ||
-	    (sample->evsel &&
-	     perf_sample__guest_attr(sample)->guest_kernel_walk == PERF_GUEST_WALK_SCAN))
+	    perf_sample__guest_attr(sample)->guest_kernel_walk == PERF_GUEST_WALK_SCAN)
 		ev->has_stack_words = true;
 	if (nr >= MIN_DEPTH && ev->nr < MAX_CLUES && info &&
 	    info->chain_status != PERF_GUEST_STATUS_LIMIT &&
