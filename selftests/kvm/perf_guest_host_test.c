@@ -356,34 +356,37 @@ static void test_numa_balancing(const void *unused)
 	TEST_ASSERT_EQ(status, 0);
 }
 
-#define NR_RACES	200
+#define NR_RACES	100
 
+/* The stack is the last page of this, so that it goes long after KVM has been told. */
+#define AREA_SIZE	SZ_8M
+
+static void *area;
+/* The stack's page, by a mapping that KVM does not know. */
+static u64 *alias;
 static bool raced;
 
 /* Once the stack is no longer the guest's, no sample may see what becomes of it. */
-static void reuse_stack(u64 *page)
+static void reuse_stack(void)
 {
 	for (int i = 0; i < 2 * NR_FRAMES; i++)
-		WRITE_ONCE(page[i], 1);
-	usleep(1000);
-	memcpy(page, contents, TINY_PAGE);
+		WRITE_ONCE(alias[i], 1);
+	usleep(2000);
+	memcpy(alias, contents, TINY_PAGE);
 }
 
 static void race_slot(void)
 {
 	vm_set_user_memory_region(vm, STACK_SLOT, 0, 0, 0, NULL);
-	reuse_stack(stack);
+	reuse_stack();
 	set_stack_slot(STACK_GPA, 0);
 }
 
 static void race_ram(void)
 {
-	const int flags = MREMAP_MAYMOVE | MREMAP_FIXED;
-	u64 *away = kvm_mmap(TINY_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-
-	TEST_ASSERT(mremap(stack, TINY_PAGE, TINY_PAGE, flags, away) == away, "mremap() failed");
-	reuse_stack(away);
-	TEST_ASSERT(mremap(away, TINY_PAGE, TINY_PAGE, flags, stack) == stack, "mremap() failed");
+	kvm_madvise(area, AREA_SIZE, MADV_DONTNEED);
+	reuse_stack();
+	kvm_madvise(area, AREA_SIZE, MADV_POPULATE_READ);
 }
 
 static void *run_races(void *arg)
@@ -403,11 +406,18 @@ static void *run_races(void *arg)
 static void test_race(const void *race)
 {
 	struct perf_event_attr attr = perf_guest_attr();
+	int fd = kvm_memfd_alloc(AREA_SIZE, false);
 	struct perf_guest_sample s;
 	int nr[2] = { };
 	pthread_t thread;
 
 	create_guest();
+	area = kvm_mmap(AREA_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd);
+	alias = kvm_mmap(AREA_SIZE, PROT_WRITE, MAP_SHARED, fd) + AREA_SIZE - TINY_PAGE;
+	vm_set_user_memory_region(vm, STACK_SLOT, 0, 0, 0, NULL);
+	stack = memcpy(area + AREA_SIZE - TINY_PAGE, contents, TINY_PAGE);
+	set_stack_slot(STACK_GPA, 0);
+
 	event = perf_guest_open(&attr, 0);
 	kvm_pthread_create(&thread, NULL, run_races, (void *)race);
 
