@@ -20,7 +20,7 @@
  * A swapped block is put right in place, and a record may be parsed more than
  * once.  This marks it in its size word, as no record is that large.
  */
-#define PUT_RIGHT	(1ULL << 63)
+#define PUT_RIGHT	BIT_ULL(63)
 
 struct cursor {
 	void *pos;
