@@ -817,8 +817,13 @@ static void *map_device(void)
 		.type = PERF_TYPE_SOFTWARE,
 		.config = PERF_COUNT_SW_DUMMY,
 	};
+	void *page = (void *)perf_guest_open(&attr, 0)->ring + TINY_PAGE;
 
-	return (void *)perf_guest_open(&attr, 0)->ring + TINY_PAGE;
+	/* Where a ring buffer is ordinary memory, which may be read, make do with a hole. */
+	if (!madvise(page, TINY_PAGE, MADV_POPULATE_READ))
+		return kvm_mmap(TINY_PAGE, PROT_NONE, MAP_ANONYMOUS | MAP_PRIVATE, -1);
+
+	return page;
 }
 
 /* How often NUMA balancing has been through this process's memory. */

@@ -34,6 +34,7 @@ static bool has_neighbor_within(const struct walk *w, u64 ip, u64 reach)
 	return false;
 }
 
+/* A cluster of images can span 1G.  Below 4G that reach would be no test at all. */
 static bool has_neighbor(const struct walk *w, u64 ip)
 {
 	return has_neighbor_within(w, ip, ip >> 32 ? SZ_1G : SZ_16M);
@@ -52,6 +53,9 @@ static bool is_text(const struct walk *w, u64 i)
 	       !(i + 1 < w->nr && has_neighbor(w, w->ips[i + 1]));
 }
 
+/* Even with only 39 bits of address, libraries are in the upper half. */
+#define LIBRARY_SHIFT	38
+
 /*
  * A frame is borne out by those that follow it, so the last needs more.  Alone, it
  * has to be as high up as a library: any word is an address if it is that short,
@@ -59,14 +63,17 @@ static bool is_text(const struct walk *w, u64 i)
  */
 static bool may_be_last(const struct walk *w, u64 ip, bool was_stripped)
 {
-	return (ip >> 38 && !was_stripped && !guest_word__strlen(ip)) || has_neighbor(w, ip);
+	return (ip >> LIBRARY_SHIFT && !was_stripped && !guest_word__strlen(ip)) || has_neighbor(w, ip);
 }
 
 static void trim(struct walk *w)
 {
 	u8 status = w->info->chain_status;
 
-	/* The end of a string, whose beginning was taken for the next frame pointer. */
+	/*
+	 * The end of a string, whose beginning was taken for the next frame pointer.
+	 * Within 64K of a frame, just its first two characters could be data.
+	 */
 	if (w->nr > 1 && guest_word__strlen(w->ips[w->nr - 1]) &&
 	    (status == PERF_GUEST_STATUS_UNMAPPED || status == PERF_GUEST_STATUS_BAD_FRAME) &&
 	    !has_neighbor_within(w, w->ips[w->nr - 1], SZ_64K))
