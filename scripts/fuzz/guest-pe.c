@@ -27,17 +27,15 @@
 #include <string.h>
 #include <unistd.h>
 #include <sys/mman.h>
-#include <linux/bits.h>
 #include <linux/kernel.h>
 
+#include "lib/walk.h"
 #include "util/guest/core/arch.h"
 #include "util/guest/core/memory.h"
-#include "util/guest/core/sample.h"
 #include "util/guest/image/function.h"
 #include "util/guest/image/loader.h"
 #include "util/guest/image/partial.h"
 #include "util/guest/image/pe.h"
-#include "util/guest/unwind/unwind.h"
 #include "util/symbol_conf.h"
 
 #define SIZE	24576
@@ -78,36 +76,8 @@ static void unwind(u64 ip, bool is_64bit)
 	struct guest_unwinder unwinder = {
 		.arch = &guest_arch_x86, .find = find, .knows_all_code = true, .is_foreign = true,
 	};
-	const struct perf_guest_info info = {
-		.size = sizeof(info),
-		.mode = (is_64bit ? PERF_GUEST_MODE_64BIT : 0) | PERF_GUEST_MODE_STATE,
-	};
-	struct {
-		struct perf_guest_segment	header;
-		u8				data[512];
-	} stack = { { STACK, sizeof(stack.data), sizeof(stack.data) } };
-	u64 regs[GUEST_MAX_REGS] = {};
-	const struct perf_sample sample = {
-		.ip = ip, .cpumode = PERF_RECORD_MISC_GUEST_KERNEL,
-		.guest = {
-			.info = &info, .regs = regs, .regs_mask = BIT_ULL(GUEST_MAX_REGS) - 1,
-			.segments = &stack.header, .segments_end = (void *)(&stack + 1),
-		},
-	};
-	const struct perf_event_attr attr = {};
-	const struct guest_frame *frames;
-	int nr;
 
-	memcpy(stack.data, bytes + SIZE - sizeof(stack.data), sizeof(stack.data));
-	regs[guest_arch_x86.reg_sp] = STACK;
-	regs[guest_arch_x86.reg_fp] = STACK + 64;
-	nr = guest_unwind__live(&unwinder, &sample, &attr, &frames);
-	assert(nr > 0 && frames[0].ip == ip);
-
-	/* No word of the stack that is not in the code may become a frame of the kernel. */
-	for (int i = 1; i < nr && !frames[i].user; i++)
-		assert(find(NULL, false, frames[i].ip - !frames[i].exact));
-	guest_unwinder__exit(&unwinder);
+	walk(&unwinder, is_64bit ? PERF_GUEST_MODE_64BIT : 0, ip, STACK, bytes + SIZE);
 }
 
 static void use(struct guest_image *image, u64 start, u64 size)

@@ -27,16 +27,14 @@
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
-#include <linux/bits.h>
 #include <linux/kernel.h>
 
+#include "lib/walk.h"
 #include "util/guest/core/arch.h"
-#include "util/guest/core/sample.h"
 #include "util/guest/image/function.h"
 #include "util/guest/image/jit.h"
 #include "util/guest/image/partial.h"
 #include "util/guest/linux/process.h"
-#include "util/guest/unwind/unwind.h"
 
 #define SIZE	20480
 #define STACK	0x7ff000000000ULL
@@ -85,36 +83,8 @@ static const struct guest_fact *find(void *arg, bool user, u64 addr)
 static void unwind(const struct guest_arch *arch, u64 ip)
 {
 	struct guest_unwinder unwinder = { .arch = arch, .find = find, .knows_all_code = true };
-	const struct perf_guest_info info = {
-		.size = sizeof(info),
-		.mode = PERF_GUEST_MODE_USER | PERF_GUEST_MODE_64BIT | PERF_GUEST_MODE_STATE,
-	};
-	struct {
-		struct perf_guest_segment	header;
-		u8				data[512];
-	} stack = { { STACK, sizeof(stack.data), sizeof(stack.data) } };
-	u64 regs[GUEST_MAX_REGS] = {};
-	const struct perf_sample sample = {
-		.ip = ip, .cpumode = PERF_RECORD_MISC_GUEST_USER,
-		.guest = {
-			.info = &info, .regs = regs, .regs_mask = BIT_ULL(GUEST_MAX_REGS) - 1,
-			.segments = &stack.header, .segments_end = (void *)(&stack + 1),
-		},
-	};
-	const struct perf_event_attr attr = {};
-	const struct guest_frame *frames;
-	int nr;
 
-	memcpy(stack.data, bytes + SIZE - sizeof(stack.data), sizeof(stack.data));
-	regs[arch->reg_sp] = STACK;
-	regs[arch->reg_fp] = STACK + 64;
-	nr = guest_unwind__live(&unwinder, &sample, &attr, &frames);
-	assert(nr > 0 && frames[0].ip == ip);
-
-	/* No word of the stack that is not in the code may become a frame. */
-	for (int i = 1; i < nr; i++)
-		assert(find(NULL, true, frames[i].ip - !frames[i].exact));
-	guest_unwinder__exit(&unwinder);
+	walk(&unwinder, PERF_GUEST_MODE_USER | PERF_GUEST_MODE_64BIT, ip, STACK, bytes + SIZE);
 }
 
 static void read_program(void)
