@@ -269,7 +269,7 @@ int guest_sample__read_word(const struct guest_sample *guest, u64 addr, size_t s
 	return 0;
 }
 
-const char *guest_status__name(unsigned int status)
+static const char *guest_status__name(unsigned int status)
 {
 	static const char * const names[] = {
 		[PERF_GUEST_STATUS_OK]		= "ok",

@@ -147,7 +147,6 @@ void *guest_sample__synthesize(const struct guest_sample *guest, u64 sample_type
 size_t guest_segments__pack(struct perf_guest_segment *segments, unsigned int nr, u64 code);
 void guest_sample__unpack(struct guest_sample *guest, struct guest_stack_buffer *buffer);
 
-const char *guest_status__name(unsigned int status);
 void guest_sample__fprintf(const struct guest_sample *guest, u16 e_machine, FILE *fp);
 
 #endif /* __PERF_GUEST_SAMPLE_H */
