@@ -239,6 +239,8 @@ void tiny_arch_get_state(struct tiny_vm *t, void *state)
 
 	kvm_static_assert(sizeof(*s) <= TINY_STATE_SIZE);
 	vcpu_regs_get(t->vcpu, &s->regs);
+	/* VMX sets this if the last exit happens to be a fault. */
+	s->regs.rflags &= ~X86_EFLAGS_RF;
 	vcpu_sregs_get(t->vcpu, &s->sregs);
 	vcpu_events_get(t->vcpu, &s->events);
 	vcpu_debugregs_get(t->vcpu, &s->debugregs);

@@ -63,7 +63,8 @@ static bool is_text(const struct walk *w, u64 i)
  */
 static bool may_be_last(const struct walk *w, u64 ip, bool was_stripped)
 {
-	return (ip >> LIBRARY_SHIFT && !was_stripped && !guest_word__strlen(ip)) || has_neighbor(w, ip);
+	return (ip >> LIBRARY_SHIFT && !was_stripped && !guest_word__strlen(ip)) ||
+	       has_neighbor(w, ip);
 }
 
 static void trim(struct walk *w)
